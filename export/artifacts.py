@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_bert.export import cpu_info, layout, quantization, validation
+from keras_bert.export import layout, quantization, validation
 from keras_bert.export.encoder_graph import Segment
 from keras_bert.export.manifest import LayerFunction, RuntimeManifest, RuntimeSpec
 from keras_bert.export.runtimes.base import ConversionError, InferenceRuntime
 from keras_bert.export.runtimes.row_runtime import RowRuntime
 from keras_bert.export.runtimes.tf_session import SessionRuntime
+from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
 
 logger = logging.getLogger(__name__)

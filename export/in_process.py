@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import cpu_info
 from keras_bert.export.encoder_graph import StatelessLayerStack
 from keras_bert.export.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_segments
 from keras_bert.export.manifest import LayerFunction, RuntimeManifest
@@ -19,6 +18,7 @@ from keras_bert.export.runtimes.base import ConversionError
 from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.models.encoder import Encoder
 from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.utils import cpu_info
 from keras_bert.utils.model_metadata import Arrays
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from keras_bert.export import cpu_info
 from keras_bert.export.manifest import RuntimeManifest
 from keras_bert.export.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES, TENSORFLOW_RUNTIME
 from keras_bert.export.runtimes.base import InferenceRuntime
@@ -12,6 +11,7 @@ from keras_bert.export.runtimes.litert import LiteRTRuntime
 from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.export.runtimes.tf_session import SessionRuntime
 from keras_bert.export.runtimes.xla import XlaRuntime
+from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
 
 RUNTIMES: dict[str, type[InferenceRuntime]] = {

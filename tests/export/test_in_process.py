@@ -4,9 +4,10 @@ import pytest
 import tensorflow as tf
 
 import keras_bert
-from keras_bert.export import cpu_info, in_process
+from keras_bert.export import in_process
 from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.utils import cpu_info
 from tests import tiny
 
 

@@ -3,7 +3,8 @@ import pytest
 
 import keras_bert
 from keras_bert import export
-from keras_bert.export import cpu_info, validation
+from keras_bert.export import validation
+from keras_bert.utils import cpu_info
 from tests import tiny
 from tests.export.checks import check_export
 

@@ -3,7 +3,7 @@ import os
 import pytest
 import tensorflow as tf
 
-from keras_bert.export import cpu_info
+from keras_bert.utils import cpu_info
 
 
 @pytest.mark.parametrize(
