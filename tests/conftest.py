@@ -8,7 +8,10 @@ import tensorflow as tf
 
 import keras_bert
 from keras_bert import commands, export
+from keras_bert.checkpoints import hub
 from tests import tiny
+
+hub.limit_timeouts()  # For the downloads of transformers and sentence-transformers.
 
 # Two logical CPUs for the distributed tests. They must be configured before TensorFlow runs an op.
 tf.config.set_logical_device_configuration(

@@ -14,6 +14,16 @@ _WEIGHTS_PATTERNS = [
     "*_Dense/model.safetensors",
     f"{huggingface.EXIT_HEADS_DIRECTORY}/*",
 ]
+_MAX_TIMEOUT_SECONDS = 3600
+
+
+def limit_timeouts() -> None:
+    """Bounds huggingface-hub's timeouts, which some hosts preset to more than `poll` accepts."""
+    from huggingface_hub import constants
+
+    # The library prefers these values, which it reads from the environment, to any argument.
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, name, min(getattr(constants, name), _MAX_TIMEOUT_SECONDS))
 
 
 def download(name: str, revision: str | None = None, weights: bool = True) -> str:
@@ -34,6 +44,7 @@ def download(name: str, revision: str | None = None, weights: bool = True) -> st
     import huggingface_hub
     from huggingface_hub import errors
 
+    limit_timeouts()
     patterns = _SETTINGS_PATTERNS + (_WEIGHTS_PATTERNS if weights else [])
     try:
         return huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns)

@@ -4,12 +4,14 @@ import fnmatch
 import json
 import shutil
 
+import huggingface_hub
 import keras
 import numpy as np
 import pytest
 
 import keras_bert
 from keras_bert import export
+from keras_bert.checkpoints import hub
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig
 from tests import tiny
@@ -93,3 +95,18 @@ def test_cached_export_follows_moved_revision(repository, monkeypatch):
     directories = [model_loading.get_export_directory(config) for _ in range(2)]
     monkeypatch.setitem(COMMITS, "v1", NEW_COMMIT)
     assert directories[0] == directories[1] != model_loading.get_export_directory(config)
+
+
+@pytest.mark.parametrize("name", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])
+@pytest.mark.parametrize(("preset", "expected"), [(1_500_000_000, 3600), (45, 45)])
+def test_download_bounds_preset_timeout(monkeypatch, tmp_path, name, preset, expected):
+    timeouts = []
+
+    def download_snapshot(*args, **kwargs):
+        timeouts.append(getattr(huggingface_hub.constants, name))
+        return str(tmp_path)
+
+    monkeypatch.setattr(huggingface_hub.constants, name, preset)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download_snapshot)
+    hub.download("team/model")
+    assert timeouts == [expected]
