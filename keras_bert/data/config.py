@@ -16,8 +16,12 @@ from keras_bert.utils.errors import InputError
 # The `DataConfig` fields that apply to a corpus, and those that apply to unlabeled model inputs.
 CORPUS_FIELDS = (
     "text_column", "header", "quoted", "encoding", "input_format", "sheet", "skip_invalid",
+    "ignore_columns",
 )  # fmt: skip
-INPUT_FIELDS = (*CORPUS_FIELDS, "text_pair_column", "id_column", "choice_columns", "span_columns")
+INPUT_FIELDS = (
+    *CORPUS_FIELDS, "text_pair_column", "id_column", "choice_columns", "span_columns",
+    "offset_unit",
+)  # fmt: skip
 
 
 class FileFormat(enum.StrEnum):
@@ -46,7 +50,9 @@ class DataConfig(Config):
     label_column: str | None = define_field(
         None, "The column of labels, scores or tags; or `a,b,c`: one 0/1 column for each label."
     )
-    negative_column: str | None = define_field(None, "The column of unrelated texts, for triplets.")
+    negative_column: str | None = define_field(
+        None, "The columns of unrelated texts: `a,b` is two negatives. A cell may hold a list."
+    )
     id_column: str | None = define_field(None, "The column of row ids. Default: `id` or `_id`.")
     choice_columns: str | None = define_field(
         None, "The columns of a multiple-choice question's choices, or one column of lists."
@@ -71,6 +77,20 @@ class DataConfig(Config):
     )
     sheet: str | None = define_field(None, "The worksheet of an .xlsx file, by name or position.")
     skip_invalid: bool = define_field(False, "Skip and report invalid rows instead of stopping.")
+    ignore_columns: str | None = define_field(
+        None, "Columns to leave unread, even if their names have a standard meaning."
+    )
+    first_label_index: int | None = define_field(
+        None, "The index of the first label or choice in the file: 0 or 1.", minimum=0, maximum=1
+    )
+    sentence_column: str | None = define_field(
+        None, "tag: the column that identifies each word's sentence, if each row has one word."
+    )
+    offset_unit: str | None = define_field(
+        None,
+        "What the offsets of spans and answers count. Default: characters.",
+        choices=("characters", "utf16", "utf8", "words", "words_inclusive"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

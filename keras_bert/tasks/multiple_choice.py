@@ -15,7 +15,7 @@ from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.prediction import Model
 from keras_bert.data.readers import ChoiceReader
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import losses, metrics
+from keras_bert.tasks import losses, metrics, round_trip
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import Preprocessed, Tensors
 from keras_bert.tokenizers import sequences
@@ -125,6 +125,11 @@ class MultipleChoice(Task):
 
         dataset = TokenizedDataset.build(examples, tokenize, choice_count)
         return dataclasses.replace(dataset, features={"is_choice": dataset.lengths.ravel() > 0})
+
+    def compare_targets(
+        self, examples: Sequence[ChoiceExample], dataset: TokenizedDataset
+    ) -> round_trip.Comparisons:
+        return round_trip.compare_choice_targets(examples, dataset)
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         logits = _group_by_item(batch, outputs)
