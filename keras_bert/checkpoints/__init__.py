@@ -68,7 +68,8 @@ def list_files(name: str) -> list[str]:
         return []
     prefix = _find_google_prefix(name)
     directory = (os.path.dirname(prefix) or ".") if prefix else name
-    patterns = ("*", *huggingface.MODULE_FILE_PATTERNS)
+    # modules.json may give a module any subdirectory.
+    patterns = ("*", f"*/{huggingface.CONFIG_FILE}", f"*/{huggingface.WEIGHTS_FILE}")
     paths = gfile.glob([os.path.join(directory, pattern) for pattern in patterns])
     return [path for path in paths if not gfile.isdir(path)]
 
@@ -108,7 +109,8 @@ def _resolve_training_run(name: str) -> str:
 
 
 def _is_hub_name(name: str) -> bool:
-    return not (name.endswith(".keras") or _is_model_directory(name) or _find_google_prefix(name))
+    has_marker = any(gfile.exists(os.path.join(name, path)) for path in huggingface.MARKER_FILES)
+    return not (name.endswith(".keras") or has_marker or _find_google_prefix(name))
 
 
 def _is_model_directory(name: str) -> bool:

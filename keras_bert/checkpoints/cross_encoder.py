@@ -1,7 +1,10 @@
-"""Reads and writes the activation that sentence-transformers' `CrossEncoder` applies to logits."""
+"""Reads and writes the settings of sentence-transformers' `CrossEncoder`."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from keras_bert.checkpoints import sentence_transformers
 from keras_bert.checkpoints.checkpoint import Checkpoint
 from keras_bert.utils.errors import InputError
 
@@ -12,6 +15,22 @@ _TORCH_CLASSES = {
 }
 _MODEL_FILE = "config_sentence_transformers.json"
 _LEGACY_KEY = "sbert_ce_default_activation_function"
+
+
+def read_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Returns the `Classifier` arguments `prompt` and `max_length`, if `checkpoint` stores them."""
+    settings = sentence_transformers.read_cross_encoder_settings(
+        checkpoint.name, checkpoint.json_files
+    )
+    if "max_length" in settings:
+        settings["max_length"] = min(settings["max_length"], checkpoint.max_length)
+    return settings
+
+
+def write_prompt(checkpoint: Checkpoint, prompt: str) -> None:
+    """Stores `prompt`, unless it is empty, as the default prompt of `checkpoint`."""
+    if prompt:
+        checkpoint.json_files |= sentence_transformers.create_cross_encoder_files(prompt)
 
 
 def read_activation(checkpoint: Checkpoint) -> str | None:

@@ -4,7 +4,7 @@ import os
 import re
 
 from keras_bert.checkpoints import huggingface, tokenizer_files
-from keras_bert.utils.errors import InputError
+from keras_bert.utils.errors import InputError, get_first_line
 from keras_bert.utils.paths import gfile
 
 _SETTINGS_PATTERNS = [*huggingface.JSON_FILES, tokenizer_files.VOCABULARY_FILE, "*_*/config.json"]
@@ -41,6 +41,7 @@ def download(name: str, revision: str | None = None, weights: bool = True) -> st
         )
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):  # Never send a path to another host.
         raise InputError(f"There is no model at {name}.")
+    import httpx2
     import huggingface_hub
     from huggingface_hub import errors
 
@@ -48,11 +49,22 @@ def download(name: str, revision: str | None = None, weights: bool = True) -> st
     patterns = _SETTINGS_PATTERNS + (_WEIGHTS_PATTERNS if weights else [])
     try:
         return huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns)
-    except (errors.HfHubHTTPError, errors.HFValidationError, OSError) as error:
-        model = f"{name} (revision {revision})" if revision else name
+    except errors.GatedRepoError as error:
         raise InputError(
-            f"{model} is neither a directory nor a model on Hugging Face: "
-            f"{str(error).splitlines()[0]}"
+            f"{name} is gated: request access at https://huggingface.co/{name}, and set HF_TOKEN "
+            "to a token of that account."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(f"{name} has no `revision` {revision or 'main'}.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise InputError(
+            f"{name} is neither a directory nor a model on Hugging Face (a private model needs "
+            f"HF_TOKEN): {get_first_line(error)}"
+        ) from error
+    except (httpx2.HTTPError, errors.XetDownloadError, OSError) as error:
+        raise InputError(
+            f"{name} is not a local directory, and the download of its files from Hugging Face "
+            f"failed: {get_first_line(error)}"
         ) from error
 
 

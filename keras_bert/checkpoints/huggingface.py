@@ -27,13 +27,9 @@ JSON_FILES = (
     _INDEX_FILE,
     _ADAPTER_FILE,
 )
+# A directory with one of these is a model, although maybe one that `read_settings` refuses.
+MARKER_FILES = (CONFIG_FILE, _ADAPTER_FILE, "modules.json")
 EXIT_HEADS_DIRECTORY = "early_exit"  # A module that other libraries ignore.
-# The files of that module and of sentence-transformers' modules, such as `1_Pooling/config.json`.
-MODULE_FILE_PATTERNS = tuple(
-    f"{module}/{name}"
-    for module in ("[0-9]*_*", EXIT_HEADS_DIRECTORY)
-    for name in (CONFIG_FILE, WEIGHTS_FILE)
-)
 _FLOAT_DTYPES = {
     "F64": np.float64,
     "F32": np.float32,
@@ -70,13 +66,14 @@ def read_settings(
         }
 
     json_files = read_existing_files(*JSON_FILES)
-    if not isinstance(json_files.get(CONFIG_FILE), dict):
-        raise InputError(f"{name} has no {CONFIG_FILE} that holds a JSON object.")
     if _ADAPTER_FILE in json_files:
         raise InputError(
             f"{name} has a PEFT adapter ({_ADAPTER_FILE}), which is not supported: merge it with "
             "merge_and_unload() and save the result."
         )
+    sentence_transformers.check_modules(name, json_files)
+    if not isinstance(json_files.get(CONFIG_FILE), dict):
+        raise InputError(f"{name} has no {CONFIG_FILE} that holds a JSON object.")
     json_files |= read_existing_files(*(f"{p}/{CONFIG_FILE}" for p in _list_modules(json_files)))
     checkpoint = Checkpoint(name, json_files, [], {})
     validate(checkpoint)

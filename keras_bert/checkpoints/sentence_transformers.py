@@ -1,9 +1,14 @@
-"""Reads and writes the files in which sentence-transformers describes an embedding model."""
+"""Reads and writes the files in which sentence-transformers describes a model."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from keras_bert.checkpoints.sentence_transformers_keys import (
+    POOLING_KEYS,
+    check_keys,
+    check_model_keys,
+)
 from keras_bert.checkpoints.tokenizer_definition import make_unsupported_error
 from keras_bert.utils.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.utils.errors import InputError
@@ -17,15 +22,6 @@ _TRANSFORMER_FILES = [
 ]
 JSON_FILES = ("modules.json", _MODEL_FILE, *_TRANSFORMER_FILES)
 
-# In the order in which sentence-transformers concatenates the modes that these keys enable.
-POOLING_KEYS = {
-    "cls": "pooling_mode_cls_token",
-    "max": "pooling_mode_max_tokens",
-    "mean": "pooling_mode_mean_tokens",
-    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
-    "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
-}
 POOLER = "pooler"  # The pooling of a model that returns the encoder's `pooler_output`.
 # The PyTorch class of each supported activation, by its name in `keras.activations`.
 ACTIVATION_CLASSES = {
@@ -36,12 +32,11 @@ ACTIVATION_CLASSES = {
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
     "silu": "torch.nn.modules.activation.SiLU",
 }
-# Keys of the Transformer module's config that are implemented or do not change the vectors.
-_TRANSFORMER_KEYS = (
-    *("max_seq_length", "do_lower_case", "processor_kwargs", "processing_kwargs", "unpad_inputs"),
-    *("modality_config", "module_output_name", "transformer_task", "trust_remote_code"),
-)
-_LOADING_OPTIONS = ("trust_remote_code", "attn_implementation", "use_safetensors", "weights_only")
+# For each `transformer_task`: the output of the model, and its name among the module's features.
+_TRANSFORMER_OUTPUTS = {
+    "feature-extraction": ("last_hidden_state", "token_embeddings"),
+    "sequence-classification": ("logits", "scores"),
+}
 
 
 def get_transformer_config(json_files: dict[str, Any]) -> dict[str, Any]:
@@ -60,6 +55,72 @@ def list_dense_paths(json_files: dict[str, Any]) -> list[str]:
     return [module["path"] for module in modules if _get_module_type(module) == "Dense"]
 
 
+def is_cross_encoder(json_files: dict[str, Any]) -> bool:
+    """Returns whether `json_files` describe the modules of a `CrossEncoder`."""
+    model_type = json_files.get(_MODEL_FILE, {}).get("model_type")
+    return "modules.json" in json_files and model_type == "CrossEncoder"
+
+
+def check_modules(name: str, json_files: dict[str, Any]) -> None:
+    """Refuses the saves whose model is not the one that a top-level `config.json` describes.
+
+    Args:
+        name: The model's name, for error messages.
+        json_files: The model's parsed JSON files, by path.
+    """
+    modules = json_files.get("modules.json", [])
+    module_types = [_get_module_type(module) for module in modules]
+    is_root_transformer = module_types[:1] == ["Transformer"] and not modules[0]["path"]
+    if is_cross_encoder(json_files) and module_types != ["Transformer"]:
+        raise InputError(
+            f"{name}: a CrossEncoder of the modules {', '.join(module_types)} is not supported; "
+            "it must be one Transformer with a sequence classification head."
+        )
+    if modules and not is_root_transformer and "config.json" not in json_files:
+        raise InputError(
+            f"{name}: the module {module_types[0]} in {modules[0]['path'] or '.'}/ of modules.json "
+            "is not supported; the first module must be a Transformer in the model's directory."
+        )
+
+
+def read_cross_encoder_settings(name: str, json_files: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `prompt` and `max_length` that a `CrossEncoder` stores, if any.
+
+    `name` and `json_files` are as in `read_settings`.
+    """
+    if not is_cross_encoder(json_files):
+        return {}
+    config = json_files[_MODEL_FILE]
+    try:
+        check_model_keys("CrossEncoder", _MODEL_FILE, config)
+        settings = _read_transformer_config(json_files, "sequence-classification")
+        prompts, prompt_name = config.get("prompts") or {}, config.get("default_prompt_name")
+        if prompt_name is not None and prompt_name not in prompts:
+            raise make_unsupported_error(_MODEL_FILE, "default_prompt_name", prompt_name)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    return settings | ({"prompt": prompts[prompt_name]} if prompts.get(prompt_name) else {})
+
+
+def create_cross_encoder_files(prompt: str) -> dict[str, Any]:
+    """Returns the JSON files, by path, of a `CrossEncoder` whose default prompt is `prompt`."""
+    task = "sequence-classification"
+    output_name, feature_name = _TRANSFORMER_OUTPUTS[task]
+    return {
+        "modules.json": [_create_module_entry(0, "Transformer")],
+        _TRANSFORMER_FILE: {
+            "transformer_task": task,
+            "modality_config": _create_modality_config(output_name),
+            "module_output_name": feature_name,
+        },
+        _MODEL_FILE: {
+            "model_type": "CrossEncoder",
+            "prompts": {"default": prompt},
+            "default_prompt_name": "default",
+        },
+    }
+
+
 def read_settings(name: str, json_files: dict[str, Any]) -> dict[str, Any]:
     """Returns the `Embedder` arguments that give the vectors of sentence-transformers.
 
@@ -73,12 +134,13 @@ def read_settings(name: str, json_files: dict[str, Any]) -> dict[str, Any]:
     config = json_files.get(_MODEL_FILE, {})
     model_type = config.get("model_type", "SentenceTransformer")
     # sentence-transformers applies mean pooling to the encoder of both.
-    if "modules.json" not in json_files or model_type == "CrossEncoder":
+    if "modules.json" not in json_files or is_cross_encoder(json_files):
         return {}
     try:
         if model_type != "SentenceTransformer":
             raise make_unsupported_error(_MODEL_FILE, "model_type", model_type)
-        settings = _read_transformer_config(get_transformer_config(json_files))
+        check_model_keys(model_type, _MODEL_FILE, config)
+        settings = _read_transformer_config(json_files, "feature-extraction")
         settings |= _read_modules(json_files, has_pooler=settings.get("pooling") == POOLER)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
@@ -135,14 +197,16 @@ def create_files(settings: dict[str, Any], hidden_size: int, max_length: int) ->
         _MODEL_FILE: model_config,
     }
     for index, (module_type, module_config) in enumerate(modules):
-        path = f"{index}_{module_type}" if index else ""
-        class_name = f"sentence_transformers.models.{module_type}"
-        files["modules.json"] += [
-            {"idx": index, "name": str(index), "path": path, "type": class_name}
-        ]
+        files["modules.json"].append(entry := _create_module_entry(index, module_type))
         if module_config is not None:
-            files[f"{path}/config.json"] = module_config
+            files[f"{entry['path']}/config.json"] = module_config
     return files
+
+
+def _create_module_entry(index: int, module_type: str) -> dict[str, Any]:
+    path = f"{index}_{module_type}" if index else ""
+    class_name = f"sentence_transformers.models.{module_type}"
+    return {"idx": index, "name": str(index), "path": path, "type": class_name}
 
 
 def _get_module_type(module: dict[str, Any]) -> str:
@@ -155,21 +219,21 @@ def _create_modality_config(output_name: str) -> dict[str, Any]:
     return {"text": {"method": "forward", "method_output_name": output_name}}
 
 
-def _read_transformer_config(config: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `max_length` and `pooling` that the Transformer module's `config` sets."""
-    for key, value in config.items():
-        is_loading_option = isinstance(value, dict) and set(value) <= set(_LOADING_OPTIONS)
-        if value and key not in _TRANSFORMER_KEYS and not is_loading_option:
-            raise make_unsupported_error(_TRANSFORMER_FILE, key, value)
-    if (task := config.get("transformer_task", "feature-extraction")) != "feature-extraction":
+def _read_transformer_config(json_files: dict[str, Any], expected_task: str) -> dict[str, Any]:
+    """Returns the `max_length` and `pooling` that the Transformer module's config sets."""
+    config = get_transformer_config(json_files)
+    check_keys("Transformer", _TRANSFORMER_FILE, config)
+    if (task := config.get("transformer_task", expected_task)) != expected_task:
         raise make_unsupported_error(_TRANSFORMER_FILE, "transformer_task", task)
 
     settings: dict[str, Any] = {}
     if modalities := config.get("modality_config"):
         outputs = (modalities, config.get("module_output_name"))
-        if outputs == (_create_modality_config("pooler_output"), "sentence_embedding"):
+        output_name, feature_name = _TRANSFORMER_OUTPUTS[task]
+        pooler_outputs = (_create_modality_config("pooler_output"), "sentence_embedding")
+        if task == "feature-extraction" and outputs == pooler_outputs:
             settings["pooling"] = POOLER
-        elif outputs != (_create_modality_config("last_hidden_state"), "token_embeddings"):
+        elif outputs != (_create_modality_config(output_name), feature_name):
             raise make_unsupported_error(_TRANSFORMER_FILE, "modality_config", modalities)
 
     processing = config.get("processing_kwargs") or {}
@@ -208,6 +272,7 @@ def _read_modules(json_files: dict[str, Any], has_pooler: bool) -> dict[str, Any
         if path not in json_files and module_type != "Normalize":
             raise InputError(f"{path} is missing, which modules.json names.")
         config = json_files.get(path, {})
+        check_keys(module_type, path, config)
         for key in ("module_input_name", "module_output_name"):
             if config.get(key) not in (None, "sentence_embedding"):
                 raise make_unsupported_error(path, key, config[key])

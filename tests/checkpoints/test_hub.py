@@ -3,11 +3,14 @@
 import fnmatch
 import json
 import shutil
+from unittest import mock
 
+import httpx2
 import huggingface_hub
 import keras
 import numpy as np
 import pytest
+from huggingface_hub import errors
 
 import keras_bert
 from keras_bert import export
@@ -110,3 +113,29 @@ def test_download_bounds_preset_timeout(monkeypatch, tmp_path, name, preset, exp
     monkeypatch.setattr("huggingface_hub.snapshot_download", download_snapshot)
     hub.download("team/model")
     assert timeouts == [expected]
+
+
+def create_http_error(error_class, status):
+    response = httpx2.Response(status, request=httpx2.Request("GET", "https://huggingface.co"))
+    return error_class(f"{status} Client Error.\n\nDetails.", response=response)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (create_http_error(errors.GatedRepoError, 403), "is gated.*HF_TOKEN"),
+        (create_http_error(errors.RepositoryNotFoundError, 401), "neither a directory nor"),
+        (create_http_error(errors.RevisionNotFoundError, 404), "has no `revision` v1"),
+        (create_http_error(errors.HfHubHTTPError, 503), "download of .* failed: 503"),
+        (httpx2.RemoteProtocolError("peer closed connection"), "failed: peer closed connection"),
+        (httpx2.ReadTimeout(""), "failed: ReadTimeout"),
+        (errors.XetDownloadError("CAS service error"), "failed: CAS service error"),
+        (OSError(28, "No space left on device"), "download of .* failed: .*No space left"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_download_error_names_cause(monkeypatch, error, message):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", mock.Mock(side_effect=error))
+    with pytest.raises(keras_bert.InputError, match=message) as raised:
+        keras_bert.load("team/model", revision="v1")
+    assert "\n" not in str(raised.value)
