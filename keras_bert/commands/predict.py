@@ -75,7 +75,7 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
         raise InputError("Give texts or `input_file`, not both.")
     writer = None
     if config.output_file:
-        writer = writers.RecordWriter(config.output_file, config.overwrite, config.input_file)
+        writer = writers.RecordWriter(config.output_file, config.overwrite, [config.input_file])
     # The file opens first, so that a wrong path is reported without loading the model.
     with _open_inputs(texts, config.input_file, data_config) as source:
         model, infer_options = _open_model(options)
@@ -84,7 +84,7 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
         records = _generate_records(model, source, config.candidates, infer_options)
         if writer is None:
             for record in records if sys.stdout.isatty() else track_progress(records):
-                console.emit(record)
+                console.emit(writers.convert_record_to_json(record))
         else:
             first_records = list(itertools.islice(records, 1))  # This sets `source.id_type`.
             all_records = track_progress(itertools.chain(first_records, records))
@@ -148,4 +148,4 @@ def _generate_records(
     else:
         raise InputError("`candidates` needs a fill_mask model, not an export or a server.")
     for example, record in results:
-        yield record if example.id is None else {"id": example.id, **record}
+        yield record if source.id_type is None else {"id": example.id, **record}

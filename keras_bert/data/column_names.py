@@ -29,6 +29,8 @@ LABEL_NAMES = (
      "isduplicate", "score", "rating", "stars", "similarity", "similarityscore",
      "relatednessscore"),
 )  # fmt: skip
+# spaCy's object of labels. It is a plausible label too, so it does not identify a header.
+LABEL_OBJECT_NAMES = (("cats",),)
 NEGATIVE_NAMES = (("negative", "hardnegative"),)
 WORD_NAMES = (("tokens",), ("words",))
 TAG_NAMES = (("nertags",), ("tags",), ("labels",), ("label",), ("upos", "postags"))

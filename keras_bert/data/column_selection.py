@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from keras_bert.data import column_names
+from keras_bert.data import column_names, field_support
 from keras_bert.data.column_names import NameGroups, normalize_name
-from keras_bert.data.source import DataSource
+from keras_bert.data.source import DataSource, ReadPurpose
 from keras_bert.utils.errors import InputError
 
 _MAX_LISTED_COLUMNS = 30
 # In a table without a header, a label column has at most this many distinct values per row.
 _MAX_DISTINCT_LABEL_FRACTION = 0.8
+
+logger = logging.getLogger(__name__)
 
 
 class ColumnSelector:
@@ -22,6 +25,9 @@ class ColumnSelector:
         source: The file. Each selection is recorded in its `selected_columns`.
         names: The column names; all empty if the table has no header.
         sample_rows: The first rows of a table without a header, to infer columns from.
+
+    Attributes:
+        keys: The normalized name of each column; empty for one that `ignore_columns` lists.
     """
 
     def __init__(
@@ -29,8 +35,11 @@ class ColumnSelector:
     ) -> None:
         self._source = source
         self._names = list(names)
-        self._keys = [normalize_name(name) for name in names]
+        self.keys = [normalize_name(name) for name in names]
         self._sample_rows = sample_rows
+        self._ignored_indices = self._find_ignored_columns()
+        for index in self._ignored_indices:
+            self.keys[index] = ""
 
     def get_name(self, index: int) -> str:
         """Returns the name of the column at `index`, or its position if it has none."""
@@ -38,12 +47,12 @@ class ColumnSelector:
 
     def find_column(self, name: str) -> int | None:
         """Returns the index of the first column with the normalized `name`."""
-        return self._keys.index(name) if name in self._keys else None
+        return self.keys.index(name) if name in self.keys else None
 
     def find_columns(self, name_groups: NameGroups) -> list[int]:
         """Returns the indices of the columns in the first of `name_groups` that has any."""
         for group in name_groups:
-            if indices := [index for index, key in enumerate(self._keys) if key in group]:
+            if indices := [index for index, key in enumerate(self.keys) if key in group]:
                 return indices
         return []
 
@@ -58,12 +67,12 @@ class ColumnSelector:
             required: Whether to raise `InputError` instead of returning an empty list.
         """
         selection = getattr(self._source.config, field)
+        self._source.consulted_fields.add(field)
         if selection is None:
             indices = self.find_columns(default_names)
             indices = indices and [self._get_unique_index(field, indices)]
         else:
-            parts = [selection] if selection in self._names else selection.split(",")
-            indices = [self._resolve_column(field, part.strip()) for part in parts]
+            indices = [self._resolve_column(field, name) for name in self._split_names(selection)]
         return self.record_selection(field, indices, required)
 
     def select_column(self, field: str, default_names: NameGroups = ()) -> int | None:
@@ -85,8 +94,8 @@ class ColumnSelector:
                 if text in ([], [first]):
                     text, pair = [first], [second]
                     break
-        if not text and len(self._names) == 1:
-            text = [0]
+        if not text and len(self._names) - len(self._ignored_indices) == 1:
+            text = [i for i in range(len(self._names)) if i not in self._ignored_indices]
         text = text or self.select_columns("text_column", column_names.TEXT_NAMES)
         text = text or self._infer_text_column()
         return (
@@ -96,7 +105,8 @@ class ColumnSelector:
 
     def select_label_columns(self, text_indices: Sequence[int], required: bool) -> list[int]:
         """Returns the label column, or several 0/1 columns that each stand for one label."""
-        indices = self.select_columns("label_column", column_names.LABEL_NAMES)
+        default_names = (*column_names.LABEL_NAMES, *column_names.LABEL_OBJECT_NAMES)
+        indices = self.select_columns("label_column", default_names)
         indices = indices or self._infer_label_column(text_indices)
         if set(indices) & set(text_indices):
             raise InputError(
@@ -112,11 +122,38 @@ class ColumnSelector:
             raise InputError(f"{self._source.path}: pass `{field}`; {self._describe_columns()}.")
         return indices
 
-    def _resolve_column(self, field: str, selection: str) -> int:
+    def record_usage(self, indices: Iterable[int | None]) -> None:
+        """Records all columns but those at `indices` as unused. Call it after the selections."""
+        if self._source.purpose == ReadPurpose.INPUTS:
+            field_support.check_fields_consulted(self._source)
+        unused_indices = sorted(set(range(len(self._names))).difference(indices))
+        self._source.record_unused_columns(map(self.get_name, unused_indices))
+
+    def _find_ignored_columns(self) -> set[int]:
+        self._source.consulted_fields.add("ignore_columns")
+        selection = self._source.config.ignore_columns
+        indices = set()
+        for name in self._split_names(selection) if selection else ():
+            indices.update(matches := self._match_columns(name))
+            # This is no error, because the other files of the job may have the column.
+            if not matches and self._source.purpose != ReadPurpose.INSPECTION:
+                logger.warning("%s has no column %r to ignore.", self._source.path, name)
+        return indices
+
+    def _split_names(self, selection: str) -> list[str]:
+        names = [selection] if selection in self._names else selection.split(",")
+        return [name.strip() for name in names]
+
+    def _match_columns(self, selection: str) -> list[int]:
         if selection.isdecimal() and int(selection) < len(self._names):
-            return int(selection)
+            return [int(selection)]
         indices = _find_indices(self._names, selection)
-        indices = indices or _find_indices(self._keys, normalize_name(selection))
+        return indices or _find_indices(self.keys, normalize_name(selection))
+
+    def _resolve_column(self, field: str, selection: str) -> int:
+        indices = self._match_columns(selection)
+        if self._ignored_indices.intersection(indices):
+            raise InputError(f"`{field}` and `ignore_columns` both select {selection!r}.")
         if not indices:
             raise InputError(
                 f"{self._source.path} has no column {selection!r} for `{field}`; "
@@ -126,7 +163,7 @@ class ColumnSelector:
 
     def _find_standard_pairs(self) -> list[tuple[int, int]]:
         label_indices = self.select_columns("label_column")
-        keys = [None if index in label_indices else key for index, key in enumerate(self._keys)]
+        keys = [None if index in label_indices else key for index, key in enumerate(self.keys)]
         return [
             (keys.index(first), keys.index(second))
             for first, second in column_names.PAIR_NAMES
@@ -138,7 +175,8 @@ class ColumnSelector:
         indices = [
             index
             for index, cells in enumerate(zip(*self._sample_rows, strict=False))
-            if statistics.median(len(cell.split()) for cell in cells) >= 3
+            if index not in self._ignored_indices
+            and statistics.median(len(cell.split()) for cell in cells) >= 3
         ]
         return indices if len(indices) == 1 else []
 
@@ -147,7 +185,7 @@ class ColumnSelector:
         indices = [
             index
             for index, cells in enumerate(zip(*self._sample_rows, strict=False))
-            if index not in text_indices
+            if index not in (*text_indices, *self._ignored_indices)
             and 1 < len(set(cells)) <= _MAX_DISTINCT_LABEL_FRACTION * len(cells)
         ]
         return indices if len(indices) == 1 else []

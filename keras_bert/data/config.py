@@ -102,6 +102,10 @@ class DataConfig(Config):
                 f"`encoding` must name a text encoding such as cp1252; received {self.encoding!r}."
             ) from None
 
+    def list_set_fields(self) -> list[str]:
+        """Returns the names of the fields that differ from their defaults."""
+        return [f.name for f in dataclasses.fields(self) if getattr(self, f.name) != f.default]
+
     def get_column_selections(self) -> list[str]:
         """Returns the values of the column fields that are set."""
         values = (value for name, value in vars(self).items() if "_column" in name)

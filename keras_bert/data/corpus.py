@@ -29,14 +29,22 @@ _WIKIEXTRACTOR_START = re.compile(r"<doc id=.*>$")
 _DOCUMENT_BREAK = None
 
 
-def read_documents(path: str, config: DataConfig = DEFAULT_CONFIG) -> Iterator[Document]:
+def read_documents(
+    path: str,
+    config: DataConfig = DEFAULT_CONFIG,
+    logged_columns: set[tuple[str, ...]] | None = None,
+) -> Iterator[Document]:
     """Yields the documents of a file. In plain text, blank lines separate them.
 
     Args:
         path: The file. Each row of a table is one document.
         config: The user's description of the file.
+        logged_columns: A set that the files of a corpus share, to log equal unused columns once.
     """
     with open_source(path, config) as source:
+        source.reads_ids = False
+        if logged_columns is not None:
+            source.logged_columns = logged_columns
         yield from _group_documents(_read_lines(source))
 
 

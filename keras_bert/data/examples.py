@@ -31,7 +31,7 @@ class TextExample(Example):
         pair: The second text of a pair or triplet.
         label: One label or score, or a tuple of labels, as text. `LabelEncoder` converts it.
         negative: The unrelated text of a triplet.
-        id: The value of the id column.
+        id: The value of the id column. A model input has it in the file's own type.
         word_starts: The offset of each word of `text`, if the file gives it as words.
     """
 
@@ -39,7 +39,7 @@ class TextExample(Example):
     pair: str | None = None
     label: str | tuple[str, ...] | None = None
     negative: str | None = None
-    id: str | None = None
+    id: Any = None
     word_starts: tuple[int, ...] | None = None
 
     def get_model_inputs(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class ChoiceExample(Example):
     text: str
     choices: tuple[str, ...]
     label: int | None = None
-    id: str | None = None
+    id: Any = None
 
     def get_model_inputs(self) -> dict[str, Any]:
         """Returns this example's row of each argument of `infer`."""

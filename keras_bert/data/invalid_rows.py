@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -33,12 +34,19 @@ class InvalidRowLog:
     Args:
         path: The file name for messages.
         skip_invalid: Whether `report` logs a warning instead of raising `InputError`.
+
+    Attributes:
+        format_location: Returns the file and line of a row for a message, given `Row.line`.
+        row_count: The number of invalid rows so far.
     """
 
     def __init__(self, path: str, skip_invalid: bool) -> None:
         self._path = path
         self._skip_invalid = skip_invalid
         self._first_errors: list[tuple[int, str]] = []
+        self.format_location: Callable[[int], str] = functools.partial(
+            streams.format_location, path
+        )
         self.row_count = 0
 
     def add_row(self, line: int, message: str) -> None:
@@ -74,8 +82,7 @@ class InvalidRowLog:
         if not self.row_count:
             return
         details = "; ".join(
-            f"{streams.format_location(self._path, line)}: {message}"
-            for line, message in self._first_errors
+            f"{self.format_location(line)}: {message}" for line, message in self._first_errors
         )
         count = f"{self.row_count:,} invalid row{'s' if self.row_count > 1 else ''}"
         if not self._skip_invalid:

@@ -1,6 +1,6 @@
 """Finds and reads files that are local or in a bucket, compressed or not.
 
-TensorFlow is imported only for buckets and `find_files`: `predict --server` runs without it.
+TensorFlow is imported only for buckets: `predict --server` runs without it.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import bz2
 import codecs
 import contextlib
+import glob
 import gzip
 import io
 import lzma
@@ -20,7 +21,7 @@ from pathlib import PurePath
 from typing import Any
 
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.paths import StrPath, is_remote, resolve_path
+from keras_bert.utils.paths import StrPath, gfile, is_remote, resolve_path
 
 Line = tuple[int, str]  # The line number from 1, and the text with its line break.
 
@@ -39,13 +40,16 @@ _ENCODINGS_BY_BOM = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# Spark and Hive start the names of everything but data and partitions with an underscore.
+_DATASET_MARKER = re.compile(r"_[^=]*(?<!\.parquet)")
 # UTF-16 without a BOM can be valid UTF-8, in which every second byte is a control character.
 _UTF16_HIGH_BYTES = re.compile(r"^\0[^\0]|[\0-\x06][^\0-\x06][\0-\x06]")
 
 
 def format_location(path: str, line: int) -> str:
     """Returns the file and line for an error message, such as "train.csv, line 3"."""
-    unit = "row" if get_format_suffix(path) in (".parquet", ".xlsx") else "line"
+    has_rows = get_format_suffix(path) in (".parquet", ".xlsx") or os.path.isdir(path)
+    unit = "row" if has_rows else "line"
     return f"{'standard input' if path == STANDARD_INPUT else path}, {unit} {line}"
 
 
@@ -129,37 +133,71 @@ def find_files(inputs: StrPath | Sequence[StrPath], exclude: Iterable[StrPath] =
         exclude: Files and directories to skip, such as the job's own output directory.
 
     Returns:
-        The distinct paths. Hidden files and Office lock files inside a directory are skipped.
+        The distinct paths. Hidden files and Office lock files inside a directory are skipped,
+        and so are the markers and temporary directories, such as `_SUCCESS`, of a Parquet dataset.
     """
-    import tensorflow as tf
-
-    gfile = tf.io.gfile
     excluded_paths = set(map(resolve_path, exclude))
-
-    def match_pattern(pattern: str) -> list[str]:
-        if gfile.exists(pattern):
-            return [pattern]
-        if "," in pattern:
-            return [path for part in pattern.split(",") if part for path in match_pattern(part)]
-        with contextlib.suppress(tf.errors.NotFoundError):
-            if paths := gfile.glob(os.path.expanduser(pattern)):
-                return sorted(paths)
-        raise InputError(f"no file matches {pattern}")
 
     def list_files(path: str) -> list[str]:
         if excluded_paths and resolve_path(path) in excluded_paths:
             return []
-        if not gfile.isdir(path):
+        if not _is_directory(path):
             return [path]
-        names = sorted(name for name in gfile.listdir(path) if not name.startswith((".", "~$")))
-        return [file for name in names for file in list_files(os.path.join(path, name))]
+        names = gfile.listdir(path) if is_remote(path) else os.listdir(path)
+        names = sorted(name for name in names if not name.startswith((".", "~$")))
+        return list_all_files([os.path.join(path, name) for name in names])
+
+    def list_all_files(paths: list[str]) -> list[str]:
+        files_by_path = {path: list_files(path) for path in paths}
+        markers = {path for path in paths if _DATASET_MARKER.fullmatch(PurePath(path).name)}
+        data_files = [file for path in paths if path not in markers for file in files_by_path[path]]
+        if not markers or not any(get_format_suffix(file) == ".parquet" for file in data_files):
+            return [file for files in files_by_path.values() for file in files]
+        for path in markers:
+            if PurePath(path).name == "_delta_log":
+                raise InputError(
+                    f"{path} belongs to a Delta Lake table, whose files can hold deleted rows; "
+                    "export the table as plain Parquet."
+                )
+        return data_files
 
     patterns = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    paths = [path for pattern in patterns for path in match_pattern(os.fspath(pattern))]
-    files = [file for path in paths for file in list_files(path)]
-    if not files:
+    paths = [path for pattern in patterns for path in _match_pattern(os.fspath(pattern))]
+    if not (files := list_all_files(paths)):
         raise InputError(f"there are no files in {', '.join(paths)}")
     return list(dict.fromkeys(files))
+
+
+def find_dataset_files(path: str) -> list[str]:
+    """Returns `find_files(path)` for a directory or a glob pattern, and [] for a single file."""
+    is_pattern = glob.has_magic(path) and not _exists(path)
+    return find_files(path) if is_pattern or _is_directory(path) else []
+
+
+def _match_pattern(pattern: str) -> list[str]:
+    if _exists(pattern):
+        return [pattern]
+    if "," in pattern:
+        return [path for part in pattern.split(",") if part for path in _match_pattern(part)]
+    paths = []
+    if is_remote(pattern):
+        import tensorflow as tf
+
+        with contextlib.suppress(tf.errors.NotFoundError):
+            paths = gfile.glob(pattern)
+    else:
+        paths = glob.glob(os.path.expanduser(pattern))
+    if not paths:
+        raise InputError(f"no file matches {pattern}")
+    return sorted(paths)
+
+
+def _exists(path: str) -> bool:
+    return gfile.exists(path) if is_remote(path) else os.path.exists(path)
+
+
+def _is_directory(path: str) -> bool:
+    return gfile.isdir(path) if is_remote(path) else os.path.isdir(path)
 
 
 class _RemoteFile(io.RawIOBase):
@@ -173,6 +211,16 @@ class _RemoteFile(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        try:
+            self._file.seek(offset, whence)
+            return self._file.tell()
+        except self._error_type as error:
+            raise OSError(error.message) from error
 
     def readinto(self, buffer: Any) -> int:
         try:

@@ -7,11 +7,12 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from keras_bert.data import ids
 from keras_bert.utils import files, paths
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import Record
@@ -31,15 +32,17 @@ class RecordWriter:
     Args:
         path: The output file. Its suffix selects the format.
         overwrite: Whether to replace a file that an earlier `RecordWriter` did not write.
-        input_path: The job's input file, which is never replaced.
+        input_paths: The job's input files, which are never replaced.
     """
 
-    def __init__(self, path: str, overwrite: bool = False, input_path: str | None = None) -> None:
+    def __init__(
+        self, path: str, overwrite: bool = False, input_paths: Sequence[str | None] = ()
+    ) -> None:
         self._path = path
         self.suffix = os.path.splitext(path)[1].lower()
         if self.suffix not in _SUFFIXES:
             raise InputError(f"`output_file` must end in {', '.join(_SUFFIXES)}; received {path}.")
-        self._file_options = (_CONTENT_TYPE, overwrite, [input_path])
+        self._file_options = (_CONTENT_TYPE, overwrite, input_paths)
         files.check_output_file(path, *self._file_options)
 
     def write_records(self, records: Iterable[Record], id_type: Any = None) -> None:
@@ -47,7 +50,8 @@ class RecordWriter:
 
         Args:
             records: The records, of which only one batch is in memory at a time.
-            id_type: The pyarrow type of the `id` column of a Parquet file. The default is string.
+            id_type: The pyarrow type of the `id` column of a Parquet file, or its name. By
+                default, it is inferred.
         """
         with (
             files.create_output_file(self._path, *self._file_options) as temporary_path,
@@ -59,7 +63,13 @@ class RecordWriter:
                 _write_npy(file, records)
             else:
                 for record in records:
-                    file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+                    text = json.dumps(convert_record_to_json(record), ensure_ascii=False)
+                    file.write(text.encode() + b"\n")
+
+
+def convert_record_to_json(record: Record) -> Record:
+    """Returns `record` with its `id`, if it has one, in JSON's types."""
+    return record | {"id": ids.convert_id_to_json(record["id"])} if "id" in record else record
 
 
 @contextlib.contextmanager
@@ -97,11 +107,11 @@ def _write_parquet(file: Any, records: Iterable[Record], id_type: Any) -> None:
     import pyarrow.parquet as pq
 
     def convert_batch(batch: tuple[Record, ...]) -> Any:
-        table = pa.Table.from_pylist(list(batch))
         if id_type is None:
-            return table
-        ids = pa.array([record["id"] or None for record in batch], pa.string()).cast(id_type)
-        return table.set_column(table.schema.get_field_index("id"), "id", ids)
+            return pa.Table.from_pylist(list(batch))
+        table = pa.Table.from_pylist([record | {"id": None} for record in batch])
+        id_column = _create_id_column([record["id"] for record in batch], id_type)
+        return table.set_column(table.schema.get_field_index("id"), "id", id_column)
 
     tables = map(convert_batch, itertools.batched(records, _PARQUET_BATCH_SIZE))
     # A column of only empty lists has no item type yet, so tables wait until one shows it.
@@ -109,12 +119,31 @@ def _write_parquet(file: Any, records: Iterable[Record], id_type: Any) -> None:
     for table in tables:
         pending_tables.append(table)
         schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
-        if not any(_contains_null_type(field.type) for field in schema):
+        if not any(_contains_null_type(field.type) for field in schema if field.name != "id"):
             break
-    schema = pa.schema([field.with_type(_narrow_floats(field.type)) for field in schema])
+    schema = pa.schema(
+        [f if f.name == "id" else f.with_type(_narrow_floats(f.type)) for f in schema]
+    )
     with pq.ParquetWriter(file, schema) as writer:
         for table in itertools.chain(pending_tables, tables):
             writer.write_table(table.cast(schema))
+
+
+def _create_id_column(values: list[Any], id_type: Any) -> Any:
+    import pyarrow as pa
+
+    if id_type == "string":  # JSON's ids of mixed types, or of a type that Parquet lacks.
+        values = [None if value is None else ids.convert_id_to_text(value) for value in values]
+    try:
+        # pyarrow truncates a float for an integer column.
+        if id_type == "int64" and any(isinstance(value, float) for value in values):
+            raise TypeError("one is a float")
+        return pa.array(values, id_type)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise InputError(
+            f"The ids do not all have the type {id_type} of the first rows ({error}); "
+            "pass a file instead of a pipe."
+        ) from error
 
 
 def _contains_null_type(data_type: Any) -> bool:

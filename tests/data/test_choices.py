@@ -66,3 +66,44 @@ def test_choice_reader_reports_invalid_row(row, message, write_file):
 def test_choice_reader_reads_plain_text_inputs(write_file):
     examples = readers.ChoiceReader().read_unlabeled(write_file("a.txt", "a ||| b ||| c\n"))
     assert examples == [ChoiceExample("a", ("b", "c"))]
+
+
+@pytest.mark.parametrize(
+    ("choices", "label"),
+    [
+        ({"text": ["x", "y", "z"], "label": ["1", "2", "3"]}, "2"),
+        ({"text": ["x", "y", "z"], "label": ["C", "A", "B"]}, "A"),
+        ([{"label": "B", "text": "x"}, {"label": "A", "text": "y"}], "A"),
+        ([{"id": 7, "text": "x"}, {"id": 0, "text": "y"}], 0),
+        ({"B": "x", "D": "y"}, "D"),
+    ],
+)
+def test_choice_reader_looks_up_key_of_choice(choices, label, write_file):
+    record = {"question": "q", "choices": choices, "answerKey": label}
+    [example] = read_choices(write_file("a.jsonl", format_jsonl([record])))
+    assert example.choices[example.label] == "y"
+
+
+def test_choice_reader_looks_up_letter_of_column(write_file):
+    path = write_file("a.csv", "text,A,B,D,answer\nq,x,y,z,B\nr,x,y,z,d\n")
+    examples = read_choices(path, choice_columns="B,D,A")
+    assert [example.choices[example.label] for example in examples] == ["y", "z"]
+
+
+def test_choice_reader_refuses_label_that_is_no_key(write_file):
+    record = {"text": "q", "choices": {"text": ["x", "y"], "label": ["F", "G"]}, "label": "A"}
+    with pytest.raises(InputError, match="the label 'A'"):
+        read_choices(write_file("a.jsonl", format_jsonl([record])))
+
+
+def test_choice_reader_refuses_ambiguous_first_index(write_file):
+    path = write_file("a.csv", "text,option1,option2,option3,label\nq,x,y,z,1\nr,x,y,z,2\n")
+    with pytest.raises(InputError, match="`first_label_index=1`"):
+        read_choices(path)
+    assert [example.label for example in read_choices(path, first_label_index=1)] == [0, 1]
+
+
+def test_choice_reader_counts_evaluation_file_as_training_file(write_file):
+    reader = readers.ChoiceReader()
+    reader.read(write_file("train.csv", "text,A,B,label\nq,x,y,1\nr,x,y,2\n"))
+    assert reader.read(write_file("eval.csv", "text,A,B,label\nq,x,y,1\n"))[0].label == 0

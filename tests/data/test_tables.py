@@ -90,7 +90,7 @@ def test_labeled_text_reader_inverts_csv_writer(tmp_path_factory, texts, delimit
         ("a.xlsx", "text,label\n", "not a readable .xlsx"),
         ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "save it as plain .xlsx"),
         ("a.xlsx", format_xlsx(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), "`sheet`.*'a', 'b'"),
-        ("a.xlsx", format_xlsx(a=[HEADER, *ROWS, ["x", "#N/A"]]), "row 5: .*missing value"),
+        ("a.xlsx", format_xlsx(a=[HEADER, *ROWS, ["x", "#N/A"]]), "row 5: .*error #N/A"),
         ("a.csv", "\n\n", "is empty"),
     ],
     ids=lambda value: str(value)[:30],

@@ -32,8 +32,8 @@ def test_record_writer_types_list_that_starts_empty(tmp_path):
     assert pq.read_table(write_records(tmp_path / "a.parquet", records)).to_pylist() == records
 
 
-def test_record_writer_restores_integer_ids(tmp_path):
-    path = write_records(tmp_path / "a.parquet", [{"id": "7"}, {"id": ""}], id_type=pa.int32())
+def test_record_writer_keeps_integer_ids(tmp_path):
+    path = write_records(tmp_path / "a.parquet", [{"id": 7}, {"id": None}], id_type=pa.int32())
     assert pq.read_table(path)["id"].to_pylist() == [7, None]
 
 
@@ -65,7 +65,7 @@ def test_record_writer_refuses_foreign_file(write_file):
 def test_record_writer_refuses_input_file(write_file):
     path = write_file("a.jsonl", "mine")
     with pytest.raises(InputError, match="also an input"):
-        RecordWriter(path, overwrite=True, input_path=path)
+        RecordWriter(path, overwrite=True, input_paths=[path])
 
 
 def test_record_writer_refuses_unknown_suffix(tmp_path):

@@ -46,8 +46,8 @@ def parse_grid(
     if header_index is None:
         first_cells = sample[0][1]
         names = _STS_NAMES if _STS_GENRE.fullmatch(first_cells[0]) else [""] * len(first_cells)
-        max_width = None if allow_ragged_rows else len(names)
-        data_rows = _check_widths(source, itertools.chain(sample, rows), max_width)
+        convert_rows = _record_extra_columns if allow_ragged_rows else _check_widths
+        data_rows = convert_rows(source, itertools.chain(sample, rows), len(names))
         return TableContent(names, lambda _: data_rows, [cells for _, cells in sample])
 
     header_line, header = sample[header_index]
@@ -126,11 +126,17 @@ def _drop_repeated_headers(
         yield line, cells
 
 
-def _check_widths(
-    source: DataSource, rows: Iterable[GridRow], max_width: int | None
-) -> Iterator[Row]:
+def _record_extra_columns(source: DataSource, rows: Iterable[GridRow], width: int) -> Iterator[Row]:
     for line, cells in rows:
-        if max_width and len(cells) > max_width and _count_filled(cells[max_width:]):
+        if len(cells) > width and _count_filled(cells[width:]):
+            source.record_unused_columns(map(str, range(width, len(cells))))
+            width = len(cells)
+        yield Row(line, dict(enumerate(cells)))
+
+
+def _check_widths(source: DataSource, rows: Iterable[GridRow], max_width: int) -> Iterator[Row]:
+    for line, cells in rows:
+        if len(cells) > max_width and _count_filled(cells[max_width:]):
             source.invalid_rows.add_row(
                 line,
                 f"{len(cells)} cells where the first row has {max_width} "

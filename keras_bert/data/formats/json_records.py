@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import json
 import os
@@ -34,7 +35,8 @@ def parse_json(source: DataSource) -> TableContent:
     if len(sample) == _SAMPLE_RECORDS and can_reopen:
         lines = streams.read_lines(source.path, source.config.encoding)
         scanned_records = _read_records(source.path, lines, InvalidRowLog(source.path, True))
-    names = list(dict.fromkeys(key for _, record in scanned_records for key in record))
+    column_types = _infer_column_types(scanned_records)
+    names = list(column_types)
     indices = {name: index for index, name in enumerate(names)}
 
     def read_rows(_: object) -> Iterator[Row]:
@@ -46,7 +48,18 @@ def parse_json(source: DataSource) -> TableContent:
                 )
             yield Row(line, {indices[key]: value for key, value in record.items()})
 
-    return TableContent(names, read_rows)
+    return TableContent(names, read_rows, column_types=list(column_types.values()))
+
+
+def _infer_column_types(records: Iterable[Record]) -> dict[str, str]:
+    """Returns the name of a pyarrow type that holds the values of each key, in order."""
+    types: dict[str, set[type]] = collections.defaultdict(set)
+    for _, record in records:
+        for key, value in record.items():
+            is_oversized = type(value) is int and value.bit_length() > 63
+            types[key].add(str if is_oversized else type(value))
+    type_names = {frozenset({int}): "int64", frozenset({float}): "float64"}
+    return {key: type_names.get(frozenset(t - {type(None)}), "string") for key, t in types.items()}
 
 
 def _read_records(

@@ -38,20 +38,38 @@ class TableContent(NamedTuple):
         names: The column names; all empty if the table has no header.
         read_rows: Streams the rows, with at least the cells at the given column indices.
         sample_rows: The first rows of a table without a header.
-        integer_types: The pyarrow type of each integer column of a Parquet file, by index.
+        column_types: The pyarrow type of each column, or its name. Empty if all cells are text.
     """
 
     names: Sequence[str]
     read_rows: Callable[[Collection[int]], Iterator[Row]]
     sample_rows: Sequence[Sequence[str]] = ()
-    integer_types: Mapping[int, Any] = {}
+    column_types: Sequence[Any] = ()
+
+
+class UnreadableCell(str):
+    """A spreadsheet cell whose value is unknown. A row is invalid if such a cell is read.
+
+    Args:
+        text: What the cell shows, for the detection of the header.
+        cause: The predicate of the error message, such as "is the error #REF!".
+    """
+
+    cause: str
+
+    def __new__(cls, text: str, cause: str) -> UnreadableCell:
+        cell = super().__new__(cls, text)
+        cell.cause = cause
+        return cell
 
 
 def convert_to_text(value: Any) -> str | None:
     """Returns a scalar as a CSV cell would spell it ("" for null and NaN), or None otherwise."""
     if isinstance(value, str):
-        # A JSON string can contain an unpaired surrogate, which UTF-8 cannot encode.
-        return value if value.isascii() else SURROGATE.sub("\ufffd", value)
+        if value.isascii() or not SURROGATE.search(value):
+            return value
+        # Escapes can spell surrogates, which UTF-8 cannot encode. A pair is one character.
+        return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, int | float):
@@ -59,6 +77,9 @@ def convert_to_text(value: Any) -> str | None:
     if isinstance(value, bytes):
         with contextlib.suppress(UnicodeDecodeError):
             return value.decode()
+    if hasattr(value, "as_py"):  # A pyarrow scalar that Python's types cannot represent.
+        with contextlib.suppress(ValueError, NotImplementedError):
+            return value.cast("string").as_py()
     scalar_types = (decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, uuid.UUID)
     return str(value) if isinstance(value, scalar_types) else None
 

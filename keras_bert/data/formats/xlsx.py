@@ -9,19 +9,22 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import openpyxl
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import escape, exceptions
 
 from keras_bert.data import column_names, streams
-from keras_bert.data.formats import grid
-from keras_bert.data.formats.rows import TableContent, convert_to_text
+from keras_bert.data.formats import grid, xlsx_gaps
+from keras_bert.data.formats.rows import TableContent, UnreadableCell, convert_to_text
 from keras_bert.data.source import DataSource
 from keras_bert.utils.errors import InputError
 
 _ZERO_PADDED_FORMAT = re.compile("0{2,}")
+_WORKBOOK_PART = "xl/workbook.xml"
+_STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/spreadsheetml/main"
+_CALCULATE_ON_LOAD = re.compile(rb"fullCalcOnLoad=.(1|true)")
 _PARSE_ERRORS = (
     *streams.READ_ERRORS,
     zipfile.BadZipFile,
@@ -38,9 +41,17 @@ logger = logging.getLogger(__name__)
 def parse_xlsx(source: DataSource) -> TableContent:
     """Returns the content of one worksheet. A formula is read as its stored result."""
     with _convert_errors(source.path), warnings.catch_warnings(action="ignore"):
-        workbook = openpyxl.load_workbook(source.file, read_only=True, data_only=True)
-    rows = _read_rows(source.path, _select_sheet(source, workbook.worksheets))
-    return grid.parse_grid(source, rows, allow_ragged_rows=True)
+        reader = ExcelReader(source.file, read_only=True, data_only=True)
+        has_workbook = _WORKBOOK_PART in reader.valid_files
+        workbook_xml = reader.archive.read(_WORKBOOK_PART) if has_workbook else b""
+        if _STRICT_NAMESPACE in workbook_xml:
+            raise ValueError('it is Strict Open XML; save it as an "Excel Workbook".')
+        reader.read()
+        xml_paths = {sheet.name: relation.target for sheet, relation in reader.parser.find_sheets()}
+    sheet = _select_sheet(source, reader.wb.worksheets)
+    with _convert_errors(source.path), reader.archive.open(xml_paths[sheet.title]) as sheet_xml:
+        gaps = list(xlsx_gaps.find_gaps(sheet_xml, bool(_CALCULATE_ON_LOAD.search(workbook_xml))))
+    return grid.parse_grid(source, _read_rows(source.path, sheet, gaps), allow_ragged_rows=True)
 
 
 def _select_sheet(source: DataSource, sheets: list[Any]) -> Any:
@@ -70,22 +81,37 @@ def _select_sheet(source: DataSource, sheets: list[Any]) -> Any:
     return candidates[0]
 
 
-def _read_rows(path: str, sheet: Any) -> Iterator[grid.GridRow]:
+def _read_rows(path: str, sheet: Any, gaps: Iterable[xlsx_gaps.Gap] = ()) -> Iterator[grid.GridRow]:
     sheet.reset_dimensions()  # Some programs store a wrong size, which would truncate the sheet.
+    pending_gaps = sorted(gaps, key=lambda gap: gap.min_row, reverse=True)
+    row_gaps: list[xlsx_gaps.Gap] = []
     column_count = 0
     with _convert_errors(path):
         for line, row in enumerate(sheet.iter_rows(), 1):
+            while pending_gaps and pending_gaps[-1].min_row <= line:
+                row_gaps.append(pending_gaps.pop())
+            row_gaps = [gap for gap in row_gaps if line <= gap.max_row]
             cells = [_format_cell(cell) for cell in row]
             while cells and not cells[-1].strip():
                 cells.pop()
-            if not cells:
+            # A formula is content. The rest of a merged range is not, as with a title.
+            width = max([len(cells), *(gap.max_column for gap in row_gaps if not gap.is_merged)])
+            if not width:
                 continue
-            column_count = max(column_count, len(cells))
-            yield line, cells + [""] * (column_count - len(cells))
+            column_count = max(column_count, width)
+            cells += [""] * (column_count - len(cells))
+            for gap in row_gaps:
+                for index in range(gap.min_column - 1, min(gap.max_column, column_count)):
+                    # LibreOffice can keep the values of merged cells.
+                    if not (gap.is_merged and cells[index]):
+                        cells[index] = UnreadableCell("", gap.cause)
+            yield line, cells
 
 
 def _format_cell(cell: Any) -> str:
     value = cell.value
+    if cell.data_type == "e" and value:
+        return UnreadableCell(value, f"is the error {value}")
     if isinstance(value, str):
         value = escape.unescape(value).replace("\r\n", "\n")
     elif isinstance(value, datetime.datetime) and value.time() == datetime.time():

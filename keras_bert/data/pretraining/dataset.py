@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -25,7 +24,8 @@ from keras_bert.data.pretraining.masking import Masker
 
 if TYPE_CHECKING:
     from keras_bert.data.pretraining.tokenized_corpus import TokenizedCorpus
-    from keras_bert.tokenizers.base import BaseTokenizer
+    from keras_bert.utils import cpu_info
+from keras_bert.tokenizers.base import BaseTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class PretrainingDataset:
             config.do_whole_word_mask,
         )
         self._block_size = max(_BLOCK_TOKENS // self.row_length, 1)
-        self._thread_count = thread_count or min(os.cpu_count() or 1, _MAX_THREADS)
+        self._thread_count = thread_count or min(cpu_info.get_cpu_count(), _MAX_THREADS)
         self._executor = ThreadPoolExecutor(self._thread_count)
         self._blocks: dict[int, Future[Rows]] = {}
         if corpus.document_count == 1 and config.sentence_task == "next_sentence":

@@ -24,7 +24,7 @@ from keras_bert.data.config import DataConfig
 from keras_bert.data.pretraining import prepared_corpus
 from keras_bert.data.pretraining.prepared_corpus import Shard, ShardEntry
 from keras_bert.tokenizers.base import BaseTokenizer
-from keras_bert.utils import files
+from keras_bert.utils import cpu_info, files
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.paths import gfile
 from keras_bert.utils.progress import track_progress
@@ -52,8 +52,9 @@ class TextSource:
 
     def read_documents(self) -> Iterator[corpus.Document]:
         """Yields the documents of all files."""
+        logged_columns: set[tuple[str, ...]] = set()
         for path in self.paths:
-            yield from corpus.read_documents(path, self.data_config)
+            yield from corpus.read_documents(path, self.data_config, logged_columns)
 
     def partition(self) -> list[TextSource]:
         """Groups consecutive files into sources of about 256 MB, one for each Beam task."""
@@ -163,7 +164,7 @@ def _map_shard_inputs[T](function: Callable[[_ShardInput], T], source: TextSourc
 
 def _map_in_threads[T](function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """Like `Executor.map`, but reads only one item ahead for each core, and shows progress."""
-    thread_count = os.cpu_count() or 1
+    thread_count = cpu_info.get_cpu_count()
     with ThreadPoolExecutor(thread_count) as executor:
         futures: collections.deque[Future[T]] = collections.deque()
         for item in track_progress(items, unit="shards"):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from keras_bert.data import field_support
+from keras_bert.data.column_usage import ColumnReport
 from keras_bert.data.config import DEFAULT_CONFIG, DataConfig, FileFormat
 from keras_bert.data.readers import inputs
-from keras_bert.data.source import DataSource, open_source
+from keras_bert.data.source import DataSource, ReadPurpose, open_source
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.paths import StrPath
 
@@ -21,6 +24,9 @@ class ExampleReader[ExampleT](abc.ABC):
 
     Args:
         config: The user's description of the files.
+
+    Attributes:
+        reports: What became of the columns of each file that was read, by its path.
     """
 
     # The format of a labeled file whose name and content identify none.
@@ -30,11 +36,12 @@ class ExampleReader[ExampleT](abc.ABC):
 
     def __init__(self, config: DataConfig = DEFAULT_CONFIG) -> None:
         self.config = config
+        self.reports: dict[str, ColumnReport] = {}
 
     def read(
         self, path: StrPath, problem_type: str | None = None, known_labels: Sequence[str] = ()
     ) -> list[ExampleT]:
-        """Reads the labeled examples in a file, and logs the columns that it used.
+        """Reads the labeled examples in a file, and logs its used and unused columns.
 
         Args:
             path: The file.
@@ -43,28 +50,30 @@ class ExampleReader[ExampleT](abc.ABC):
                 is invalid.
 
         Returns:
-            The examples of the valid rows, in order; at least one.
+            The examples of the valid rows that no annotator rejected, in order; at least one.
 
         Raises:
             InputError: If the file is unreadable, or has invalid rows and `skip_invalid` is False.
         """
-        with open_source(path, self.config, self.default_format) as source:
+        with self._open(path, ReadPurpose.EXAMPLES) as source:
             examples = self._read_examples(source, problem_type, known_labels)
         source.invalid_rows.report(has_valid_rows=bool(examples))
+        details = self.reports[source.path].describe()
+        details = details and f", {details}"
         if not examples:
-            raise InputError(f"{source.path} has no examples.")
-        columns = "".join(f", {field}={name!r}" for field, name in source.selected_columns.items())
-        logger.info("%s: %s examples%s.", source.path, f"{len(examples):,}", columns)
+            raise InputError(f"{source.path} has no examples{details}.")
+        field_support.check_fields_consulted(source)
+        logger.info("%s: %s examples%s.", source.path, f"{len(examples):,}", details)
         return examples
 
     def has_labels(self, path: StrPath) -> bool:
         """Returns whether `path` is a file for `read`, rather than for `read_unlabeled`."""
-        with open_source(path, self.config, self.config.get_default_format()) as source:
+        with self._open(path, ReadPurpose.INSPECTION) as source:
             return self._has_labels(source)
 
     def read_unlabeled(self, path: StrPath) -> list[Any]:
         """Reads the non-empty inputs in a file, for a teacher to label."""
-        with open_source(path, self.config, self.config.get_default_format()) as source:
+        with self._open(path, ReadPurpose.INPUTS) as source:
             examples = [example for example in self.stream_inputs(source) if example.text.strip()]
         if not examples:
             raise InputError(f"{source.path} has no texts.")
@@ -73,6 +82,18 @@ class ExampleReader[ExampleT](abc.ABC):
     def stream_inputs(self, source: DataSource) -> Iterator[Any]:
         """Yields an example without a label for each row of an open file."""
         return source.invalid_rows.stream_and_report(self._read_inputs(source))
+
+    @contextlib.contextmanager
+    def _open(self, path: StrPath, purpose: ReadPurpose) -> Iterator[DataSource]:
+        is_labeled = purpose == ReadPurpose.EXAMPLES
+        default_format = self.default_format if is_labeled else self.config.get_default_format()
+        with open_source(path, self.config, default_format) as source:
+            source.purpose = purpose
+            yield source
+        if purpose != ReadPurpose.INSPECTION:
+            self.reports[source.path] = ColumnReport(
+                source.selected_columns, source.unused_columns, dict(source.excluded_rows)
+            )
 
     def _read_inputs(self, source: DataSource) -> Iterator[Any]:
         return inputs.read_text_inputs(source, self.splits_pairs)

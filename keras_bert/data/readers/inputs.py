@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from keras_bert.data import column_names
+from keras_bert.data import column_names, field_support, ids
 from keras_bert.data.config import DEFAULT_CONFIG, DataConfig, FileFormat
 from keras_bert.data.examples import Document, TextExample
 from keras_bert.data.formats import conll
 from keras_bert.data.formats.detection import PAIR_SEPARATOR
-from keras_bert.data.formats.rows import Row, convert_to_text
+from keras_bert.data.formats.rows import Row
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.source import DataSource, open_source
 from keras_bert.data.table import Table
@@ -18,7 +19,10 @@ from keras_bert.utils.paths import StrPath
 
 
 def read_inputs(
-    path: StrPath, config: DataConfig = DEFAULT_CONFIG, split_pairs: bool = True
+    path: StrPath,
+    config: DataConfig = DEFAULT_CONFIG,
+    split_pairs: bool = True,
+    reads_ids: bool = True,
 ) -> Iterator[TextExample]:
     """Yields one example for each row, sentence or line of a file. Labels are ignored.
 
@@ -26,8 +30,11 @@ def read_inputs(
         path: The file, or "-" for standard input.
         config: The user's description of the file.
         split_pairs: Whether a line "A ||| B" of plain text is a pair.
+        reads_ids: Whether the caller uses the ids. Otherwise, an id column is logged as unused.
     """
     with open_source(path, config, config.get_default_format()) as source:
+        field_support.check_formats(config, [source.format])
+        source.reads_ids = reads_ids
         yield from source.invalid_rows.stream_and_report(read_text_inputs(source, split_pairs))
 
 
@@ -42,9 +49,21 @@ def read_text_inputs(source: DataSource, split_pairs: bool) -> Iterator[TextExam
     return table.convert_rows(*_create_row_converter(source, table))
 
 
-def read_documents(path: StrPath, config: DataConfig = DEFAULT_CONFIG) -> Iterator[Document]:
-    """Yields each row or sentence of a file as a document, or a plain text file as a whole."""
+def read_documents(
+    path: StrPath,
+    config: DataConfig = DEFAULT_CONFIG,
+    logged_columns: set[tuple[str, ...]] | None = None,
+) -> Iterator[Document]:
+    """Yields each row or sentence of a file as a document, or a plain text file as a whole.
+
+    Args:
+        path: The file.
+        config: The user's description of the file.
+        logged_columns: A set that the files of a corpus share, to log equal unused columns once.
+    """
     with open_source(path, config) as source:
+        if logged_columns is not None:
+            source.logged_columns = logged_columns
         if source.format == FileFormat.TEXT:
             text = "".join(text for _, text in source.lines)
             yield Document(None, text, is_row=False, path=source.path, line=1)
@@ -86,7 +105,7 @@ def get_pair_text(table: Table, row: Row, indices: Sequence[int]) -> str | None:
 
 
 def _join_words(
-    source: DataSource, line: int, words: Sequence[str], row_id: str | None = None
+    source: DataSource, line: int, words: Sequence[str], row_id: Any = None
 ) -> TextExample:
     starts = tuple(itertools.accumulate((len(word) + 1 for word in words[:-1]), initial=0))
     return TextExample(" ".join(words), id=row_id, word_starts=starts, path=source.path, line=line)
@@ -100,7 +119,8 @@ def _create_row_converter(
     has_text = table.columns.find_columns(column_names.TEXT_NAMES)
     pair_indices: list[int]
     if word_indices and not has_text and not source.config.text_column:
-        text_indices, pair_indices = word_indices, []
+        text_indices = table.columns.record_selection("text_column", word_indices)
+        pair_indices = []
     else:
         text_indices, pair_indices = table.columns.select_text_columns()
     id_index = table.select_id_column()
@@ -124,12 +144,13 @@ def _read_table_documents(source: DataSource) -> Iterator[Document]:
 
     def convert_row(row: Row) -> Document:
         example = convert_to_example(row)
-        if source.config.id_column is not None and not example.id:
+        document_id = ids.convert_id_to_text(example.id)
+        if source.config.id_column is not None and not document_id:
             raise InvalidRowError("the id is empty")
         text = example.text if example.pair is None else f"{example.text}\n{example.pair}"
-        title = None
-        if title_index is not None and title_index not in indices[:-1]:
-            title = convert_to_text(row.cells.get(title_index))
-        return Document(example.id or None, text, title or "", path=source.path, line=row.line)
+        title = ""
+        if title_index in row.cells and title_index not in indices[:-1]:
+            title = table.get_text(row, title_index)
+        return Document(document_id or None, text, title, path=source.path, line=row.line)
 
     return table.convert_rows([*indices, title_index], convert_row)

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from keras_bert.data import label_syntax, labels
 from keras_bert.data.examples import TextExample
 from keras_bert.data.source import DataSource
+from keras_bert.utils.errors import InputError
 
 _DECIMAL_COMMA_NUMBER = re.compile(r"-?\d+,(?!\d{3}$)\d+")
 
@@ -20,7 +21,7 @@ def filter_by_label[T: TextExample](
 ) -> list[T]:
     """Returns the examples with valid labels, and records the others as invalid.
 
-    If `source.config.labels` is set, the returned labels are its names, not indices.
+    If `labels` or `first_label_index` is set, the returned labels are its names, not indices.
 
     Args:
         source: The file.
@@ -30,6 +31,8 @@ def filter_by_label[T: TextExample](
     """
     # A model with one output, such as a reranker, has numeric targets.
     if problem_type == labels.REGRESSION or len(known_labels) == 1:
+        if source.config.labels:
+            raise InputError(f"`labels` does not apply to the numeric targets of {source.path}.")
         valid_examples = filter_by_numeric_label(source, examples)
     else:
         valid_examples = _filter_by_class_label(source, examples, problem_type, known_labels)
@@ -58,6 +61,40 @@ def filter_by_numeric_label[T: TextExample](source: DataSource, examples: Sequen
     return valid_examples
 
 
+def get_first_index(
+    source: DataSource, file_labels: Collection[str], name_count: int, is_training: bool
+) -> int:
+    """Returns the integer that stands for the first of a list of label names: 0 or 1.
+
+    Args:
+        source: The file, whose `first_label_index` decides if it is set.
+        file_labels: The file's distinct labels, without those that spell a name.
+        name_count: The number of names.
+        is_training: Whether the file trains a model. Otherwise, it may lack the first class.
+
+    Raises:
+        InputError: If the labels may count from 1. Skipping rows would then shift all others.
+    """
+    indices = {int(label) for label in file_labels if label.isdecimal() and len(label) < 10}
+    # An evaluation file may spell out the names, while the training file has indices.
+    if indices or not is_training:
+        source.consulted_fields.add("first_label_index")
+    if source.config.first_label_index is not None:
+        return source.config.first_label_index
+    may_count_from_one = bool(indices) and 0 < min(indices) <= name_count
+    if may_count_from_one and (is_training or name_count in indices):
+        raise make_first_index_error(source)
+    return 0
+
+
+def make_first_index_error(source: DataSource) -> InputError:
+    """Returns the error for a `source` whose integer labels could count from 0 or from 1."""
+    return InputError(
+        f"{source.path}: no label is 0, so the labels may count from 1; "
+        "pass `first_label_index=1` or `first_label_index=0`."
+    )
+
+
 def _filter_by_class_label[T: TextExample](
     source: DataSource, examples: Sequence[T], problem_type: str | None, known_labels: Sequence[str]
 ) -> list[T]:
@@ -68,7 +105,7 @@ def _filter_by_class_label[T: TextExample](
     )
     rows = label_syntax.split_label_rows((e.label for e in examples), is_multi_label, names)
     counts = collections.Counter(label for row in rows for label in row)
-    names_by_label = _resolve_declared_names(counts, declared_names)
+    names_by_label = _resolve_names(source, counts, declared_names, known_labels)
     errors = _find_label_errors(counts, names_by_label, declared_names, known_labels)
 
     valid_examples = []
@@ -80,7 +117,7 @@ def _filter_by_class_label[T: TextExample](
             error = f"expected one label; received {len(row)}"
         if error:
             source.invalid_rows.add_row(example.line, error)
-        elif declared_names:
+        elif names_by_label:
             row_names = tuple(names_by_label[label] for label in row)
             label = row_names if is_multi_label else row_names[0]
             valid_examples.append(dataclasses.replace(example, label=label))
@@ -101,11 +138,25 @@ def _ends_with_total(examples: Sequence[TextExample]) -> bool:
     return is_outlier and math.isclose(last_value, math.fsum(values), rel_tol=1e-4)
 
 
-def _resolve_declared_names(file_labels: Collection[str], names: Sequence[str]) -> dict[str, str]:
-    """Maps each label to the declared name that it spells or, if it is an index, refers to."""
+def _resolve_names(
+    source: DataSource,
+    file_labels: Collection[str],
+    declared_names: Sequence[str],
+    known_labels: Sequence[str],
+) -> dict[str, str]:
+    """Maps each label to the name that it spells or, if it is an index, refers to.
+
+    The result is empty if the user gave neither names nor `first_label_index`.
+    """
+    names = declared_names or known_labels
     indices = labels.LabelEncoder(labels.SINGLE_LABEL, names).match_names(file_labels)
-    if not any(map(label_syntax.is_number, indices)):
-        indices |= {str(index): index for index in range(len(names))}
+    # A model's numeric names are never indices.
+    if names and not any(map(label_syntax.is_number, indices if declared_names else names)):
+        other_labels = set(file_labels) - indices.keys()
+        first_index = get_first_index(source, other_labels, len(names), not known_labels)
+        indices |= {str(first_index + index): index for index in range(len(names))}
+    if not declared_names and source.config.first_label_index is None:
+        return {}
     return {label: names[index] for label, index in indices.items()}
 
 
@@ -124,7 +175,9 @@ def _find_label_errors(
         if declared_names and label not in names_by_label:
             listing = label_syntax.format_names(declared_names)
             errors[label] = f"the label {label!r} is not in `labels` ({listing})"
-        elif known_labels and names[label] not in known_indices:
+        elif known_labels and (
+            names[label] not in known_indices or (names_by_label and label not in names_by_label)
+        ):
             listing = label_syntax.format_names(known_labels)
             errors[label] = f"unknown label {label!r} (the model has {listing})"
         elif declared_names or known_labels:

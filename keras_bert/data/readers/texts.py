@@ -77,12 +77,17 @@ class RelatedTextReader(ExampleReader[TextExample]):
 
 
 def get_label(table: Table, row: Row, indices: Sequence[int]) -> label_syntax.Label:
-    """Returns the label or labels in one column, or the names of the 0/1 columns that are 1."""
+    """Returns the labels in one column, or the names of the 0/1 columns or keys that are 1."""
     if not indices:
         return None
     if len(indices) > 1:
-        return tuple(table.columns.get_name(i) for i in indices if _get_boolean(table, row, i))
-    if convert_to_list(table.get_value(row, indices[0])) is None:
+        flags = [(table.columns.get_name(index), table.get_text(row, index)) for index in indices]
+        return tuple(name for name, flag in flags if _parse_flag(name, flag))
+    value = table.get_value(row, indices[0])
+    if isinstance(value, dict):  # Parquet has null for a key that only other rows have.
+        items = [(_clean_label(name), flag) for name, flag in value.items() if flag is not None]
+        return tuple(name for name, flag in items if _parse_flag(name, str(flag)))
+    if convert_to_list(value) is None:
         return _clean_label(table.get_text(row, indices[0]))
     return tuple(map(_clean_label, table.get_text_list(row, indices[0])))
 
@@ -121,14 +126,12 @@ def _check_pair(example: TextExample) -> TextExample:
     return example
 
 
-def _get_boolean(table: Table, row: Row, index: int) -> bool:
-    value = table.get_text(row, index).strip()
-    if value.lower() not in _BOOLEANS:
+def _parse_flag(name: str, value: str) -> bool:
+    if (flag := _BOOLEANS.get(value.strip().lower())) is None:
         raise InvalidRowError(
-            f"column {table.columns.get_name(index)!r} is {value!r}, "
-            "but each of several label columns must be 0 or 1"
+            f"{name!r} is {value[:60]!r}, but each of several label columns or keys must be 0 or 1"
         )
-    return _BOOLEANS[value.lower()]
+    return flag
 
 
 def _clean_label(label: str) -> str:
