@@ -69,15 +69,20 @@ class Embeddings(keras.layers.Layer):
         type_ids: tf.Tensor,
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        outputs = tf.gather(self.word_embeddings.value, token_ids)
+        outputs = _gather_rows(self.word_embeddings, token_ids)
         if self.token_type_embeddings is not None:
             if self.token_type_embeddings.shape[0] == 1:
                 type_ids //= 2  # Both texts of a pair use row 0; other types stay out of range.
-            outputs += tf.gather(self.token_type_embeddings.value, type_ids)
+            outputs += _gather_rows(self.token_type_embeddings, type_ids)
         if self.position_embeddings is not None:
             position_ids += self.position_offset
-            outputs += tf.gather(self.position_embeddings.value, position_ids)
+            outputs += _gather_rows(self.position_embeddings, position_ids)
         outputs = dropout(self.output_norm(outputs), self.dropout_rate, seed)
         if self.embedding_projection is not None:
             outputs = self.embedding_projection(outputs)
         return outputs
+
+
+def _gather_rows(table: keras.Variable, indices: tf.Tensor) -> tf.Tensor:
+    # A gather from the variable itself would make TensorFlow copy the table at every later read.
+    return tf.gather(tf.convert_to_tensor(table.value), indices)

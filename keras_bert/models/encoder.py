@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -25,6 +27,7 @@ from keras_bert.models.layer_factory import LayerFactory
 from keras_bert.models.layer_stack import LayerStack
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.forking import check_not_forked
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 
 if TYPE_CHECKING:
@@ -33,7 +36,21 @@ if TYPE_CHECKING:
 
 # Maps `hidden_states[tokens, hidden_size]` and `lengths[sequences]` to the layer stack's output.
 LayerStackFn = Callable[..., tf.Tensor]
-_VERSION_KEY = "format_version"
+_VERSION_KEY, _LORA_RANK_KEY = "format_version", "lora_rank"
+# The default `layer_stack_fn` by the `id` of its encoder.
+_overrides = contextvars.ContextVar[Mapping[int, LayerStackFn | None]]("overrides")
+
+
+@contextlib.contextmanager
+def override_layer_stacks(
+    encoders: Sequence[Encoder], layer_stack_fns: Sequence[LayerStackFn | None]
+) -> Iterator[None]:
+    """Gives each of `encoders` its default among `layer_stack_fns`, for calls in a user's model."""
+    token = _overrides.set(dict(zip(map(id, encoders), layer_stack_fns, strict=True)))
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
 
 
 @keras.saving.register_keras_serializable("keras_bert")
@@ -76,6 +93,7 @@ class Encoder(keras.layers.Layer):
         lora_rank: int | None = None,
         **kwargs: Any,
     ) -> None:
+        check_not_forked()
         super().__init__(**kwargs)
         self.config = config if isinstance(config, EncoderConfig) else EncoderConfig(**config)
         policy, size = self.dtype_policy, self.config.hidden_size
@@ -193,6 +211,8 @@ class Encoder(keras.layers.Layer):
         layer_stack_fn: LayerStackFn | None = None,
         cls_only: bool = False,
     ) -> dict[str, Any]:
+        if layer_stack_fn is None and not (output_hidden_states or output_attentions):
+            layer_stack_fn = _overrides.get({}).get(id(self))
         if training and seed is None:
             seed = create_random_seed()
         seeds = split_seed(seed if training else None, self.config.num_hidden_layers + 1)
@@ -307,6 +327,8 @@ class Encoder(keras.layers.Layer):
         keras_migration.remove_stored_names(self)
         super().save_own_variables(store)
         store[_VERSION_KEY] = np.array(FORMAT_VERSIONS["keras_file"])
+        if self.lora_rank:
+            store[_LORA_RANK_KEY] = np.array(self.lora_rank)
 
     def load_own_variables(self, store: Any) -> None:
         keras_migration.remove_stored_names(self)
@@ -315,6 +337,9 @@ class Encoder(keras.layers.Layer):
             check_format_version("keras_file", int(values.pop(_VERSION_KEY)), "The weights file")
         else:
             keras_migration.add_stored_names(self)
+        # Keras would skip the stored adapters of an encoder that has none.
+        if (rank := int(values.pop(_LORA_RANK_KEY, 0))) and self.lora_rank is None:
+            self.enable_lora(rank)
         super().load_own_variables(values)
 
 
