@@ -99,7 +99,7 @@ def test_reader_reads_character_spans(spans, write_file):
     [
         ("a.jsonl", '{"tokens": ["a"], "ner_tags": [1]}', "integers; .*`labels`"),
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words but 1 tags"),
-        ("a.jsonl", '{"text": "a b", "label": [[0, 9, "X"]]}', "outside the text"),
+        ("a.jsonl", '{"text": "a b", "label": [[0, 9, "X"]]}', "outside its text"),
         ("a.jsonl", '{"text": "a b", "label": [[0, 3, "X"], [2, 3, "Y"]]}', "overlap"),
         ("a.conll", "a B-X\nb PER\n", "line 2: 'PER' is not a tag"),
         ("a.conll", "a NOUN\nb NaN\n", "line 2: .*missing value"),

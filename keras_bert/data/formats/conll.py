@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from keras_bert.data import tags
@@ -20,15 +20,29 @@ _SAMPLE_LINES = 200
 _METADATA_COMMENT = re.compile(r"#\s+[\w. ]+ = ")
 _WORD_NAMES = (("form", "word", "token", "words", "tokens"),)
 _TAG_NAMES = (("upos",), ("tag", "tags", "label", "labels", "ner", "nertag", "nertags"))
+_SENTENCE_NAMES = (("sentenceid", "sentid", "sentenceidx", "sentenceindex"), ("sentence",))
 
 
 class WordSequence(NamedTuple):
-    """The words of a sentence, with each word's tag and line; `line` is where it starts."""
+    """The words of a sentence, with each word's tag and line; `line` is where it starts.
+
+    With `has_characters`, the words are the characters of the text, including its spaces.
+    """
 
     line: int
     words: Sequence[str]
     tags: Sequence[str]
     word_lines: Sequence[int]
+    has_characters: bool = False
+
+
+class WordRow(NamedTuple):
+    """A row of a table of words. An empty `sentence_id` continues the previous sentence."""
+
+    line: int
+    sentence_id: str
+    word: str
+    tag: str
 
 
 class _Block(NamedTuple):
@@ -60,24 +74,73 @@ def parse_conll(source: DataSource, with_tags: bool = True) -> Iterator[WordSequ
             "pass `text_column` and `label_column` by position from 0."
         )
     word_index = word_index or 0
-    min_field_count = 1 + max(word_index, tag_index or 0, with_tags)
+    key_indices = select_sentence_columns(columns, [word_index, tag_index]) if with_tags else []
+    last_index = max(len(names) - 1, 1) if with_tags and tag_index is None else None
+    columns.record_usage([word_index, tag_index, last_index, *key_indices])
+    min_field_count = 1 + max(word_index, tag_index or 0, with_tags, *key_indices)
+    sample_words = [row[word_index] or " " for row in rows if len(row) > word_index]
+    has_characters = are_characters([sample_words]) and any(
+        text.startswith(" \t") for _, text in sample
+    )
 
-    def convert_block(block: _Block) -> WordSequence:
+    def convert_block(block: _Block) -> list[WordRow]:
+        word_rows = []
         for line, fields in block.rows:
-            if len(fields) < min_field_count or not fields[word_index]:
+            if len(fields) < min_field_count or not (fields[word_index] or has_characters):
                 raise InvalidRowError(
                     "expected a word and its tag, separated by a tab or a space; "
                     f"received {' '.join(fields)[:60]!r}",
                     line,
                 )
-        lines, field_lists = zip(*block.rows, strict=True)
-        words = [fields[word_index] for fields in field_lists]
-        index = -1 if tag_index is None else tag_index
-        word_tags = [fields[index] for fields in field_lists] if with_tags else []
-        return WordSequence(block.line, words, word_tags, lines)
+            tag = fields[-1 if tag_index is None else tag_index] if with_tags else ""
+            sentence_id = " ".join(filter(None, (fields[index] for index in key_indices)))
+            word_rows.append(WordRow(line, sentence_id, fields[word_index] or " ", tag))
+        return word_rows
 
-    blocks = _split_blocks(itertools.chain(sample, source.lines), names, is_conllu)
-    return source.invalid_rows.convert_rows(blocks, convert_block)
+    lines: Iterator[Line] = itertools.chain(sample, source.lines)
+    if has_characters:  # KLUE's comments contain tabs. No character is "##".
+        lines = (line for line in lines if not line[1].startswith("##"))
+    for block in source.invalid_rows.convert_rows(
+        _split_blocks(lines, names, is_conllu), convert_block
+    ):
+        for sequence in group_words(source, block):
+            yield sequence._replace(has_characters=has_characters)
+
+
+def are_characters(sentences: Sequence[Sequence[str]]) -> bool:
+    """Returns whether all words of `sentences` are single characters, and one is a space."""
+    if not all(len(word) == 1 for words in sentences for word in words):
+        return False
+    return any(" " in words for words in sentences)
+
+
+def select_sentence_columns(
+    columns: ColumnSelector, used_indices: Sequence[int | None]
+) -> list[int]:
+    """Returns the `columns` that identify a word's sentence, other than `used_indices`."""
+    is_used = set(columns.find_columns(_SENTENCE_NAMES)) & set(used_indices)
+    return columns.select_columns("sentence_column", () if is_used else _SENTENCE_NAMES)
+
+
+def group_words(source: DataSource, rows: Iterable[WordRow]) -> Iterator[WordSequence]:
+    """Yields a sentence for each run of `rows` of `source` that share a `sentence_id`."""
+    sentence_id, seen_ids = "", set[str]()
+
+    def get_sentence_id(row: WordRow) -> str:
+        nonlocal sentence_id
+        sentence_id = row.sentence_id or sentence_id
+        return sentence_id
+
+    for key, group in itertools.groupby(rows, get_sentence_id):
+        lines, _, words, word_tags = zip(*group, strict=True)
+        if key in seen_ids and source.config.sentence_column is None:
+            raise InputError(
+                f"{format_location(source.path, lines[0])}: the sentence id {key[:60]!r} occurs "
+                "earlier too. Sort the rows, or pass `sentence_column` to start a sentence "
+                "wherever that column changes."
+            )
+        seen_ids.add(key)
+        yield WordSequence(lines[0], words, word_tags, lines)
 
 
 def _split_blocks(lines: Iterator[Line], names: Sequence[str], is_conllu: bool) -> Iterator[_Block]:

@@ -10,6 +10,7 @@ from keras_bert.data.config import FileFormat
 from keras_bert.data.examples import Answer, Question
 from keras_bert.data.formats.rows import Row, convert_to_text
 from keras_bert.data.invalid_rows import InvalidRowError
+from keras_bert.data.offset_units import SpanLocator, parse_offset
 from keras_bert.data.readers.base import ExampleReader
 from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
@@ -40,6 +41,7 @@ class QuestionReader(ExampleReader[Question]):
         context_indices = columns.select_columns("text_pair_column", [["context"]], required=True)
         answers_index = columns.require_column("label_column", _ANSWER_NAMES)
         id_index, flag_index = table.select_id_column(), columns.find_column("isimpossible")
+        source.consulted_fields.add("offset_unit")
         row_indices = itertools.count()
 
         def convert_row(row: Row) -> Question:
@@ -51,7 +53,8 @@ class QuestionReader(ExampleReader[Question]):
                 context = table.get_joined_text(row, context_indices)
                 answers: tuple[Answer, ...] = ()
                 if is_impossible is not True:
-                    answers = _parse_answers(table.get_value(row, answers_index), context)
+                    locator = SpanLocator(context, source.config.offset_unit)
+                    answers = _parse_answers(table.get_value(row, answers_index), locator)
                 if not answers and is_impossible is False:
                     raise InvalidRowError('there is no answer, but "is_impossible" is false')
             except InvalidRowError as error:
@@ -69,25 +72,18 @@ class QuestionReader(ExampleReader[Question]):
         return bool(Table(source).columns.select_columns("label_column", _ANSWER_NAMES))
 
 
-def _parse_answers(value: Any, context: str) -> tuple[Answer, ...]:
-    """Converts the "answers" of a question, and checks that each is at its offset in `context`."""
+def _parse_answers(value: Any, locator: SpanLocator) -> tuple[Answer, ...]:
+    """Converts the "answers" of a question, and checks that `locator` finds each of them."""
     try:
         if isinstance(value, dict):  # The `datasets` library stores one list for each field.
             pairs = list(zip(value["text"], value["answer_start"], strict=True))
         else:
             pairs = [(answer["text"], answer["answer_start"]) for answer in value]
-        answers = tuple(Answer(convert_to_text(text) or "", int(start)) for text, start in pairs)
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        answers = [Answer(convert_to_text(text) or "", parse_offset(x)) for text, x in pairs]
+    except (KeyError, TypeError, ValueError, InvalidRowError) as error:
         raise InvalidRowError(
             'each of "answers" must have a "text" and an integer "answer_start"'
         ) from error
-    for answer in answers:
-        if not answer.text.strip():
-            raise InvalidRowError('an answer is empty (for no answer, leave "answers" empty)')
-        actual_text = context[answer.start : answer.end] if answer.start >= 0 else ""
-        if actual_text != answer.text:
-            raise InvalidRowError(
-                f"the answer {answer.text!r} is not at offset {answer.start}, "
-                f"where the context has {actual_text!r}"
-            )
-    return answers
+    if not all(answer.text.strip() for answer in answers):
+        raise InvalidRowError('an answer is empty (for no answer, leave "answers" empty)')
+    return tuple(Answer(text, locator.locate_text(start, text)) for text, start in answers)

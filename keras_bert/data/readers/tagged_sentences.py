@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import collections
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keras_bert.data import column_names, label_syntax, tags
 from keras_bert.data.config import FileFormat
-from keras_bert.data.examples import Entity, TaggedSentence
+from keras_bert.data.entity_spans import parse_entities
+from keras_bert.data.examples import TaggedSentence
 from keras_bert.data.formats import conll
-from keras_bert.data.formats.conll import WordSequence
-from keras_bert.data.formats.rows import Row, convert_to_python, convert_to_text
+from keras_bert.data.formats.conll import WordRow, WordSequence
+from keras_bert.data.formats.rows import Row, convert_to_list, convert_to_python
 from keras_bert.data.invalid_rows import InvalidRowError
+from keras_bert.data.offset_units import CHARACTERS, WORD_UNITS, SpanLocator, join_words
 from keras_bert.data.readers.base import ExampleReader
+from keras_bert.data.readers.label_validation import get_first_index
 from keras_bert.data.source import DataSource
-from keras_bert.data.streams import format_location
 from keras_bert.data.table import Table
+from keras_bert.data.tag_scheme import TagScheme
 from keras_bert.utils.errors import InputError
 
-_PREFIX_VARIANT = re.compile(r"([BIESLUM])[-_](\S.*)", re.IGNORECASE)
-_UNTYPED_TAGS = frozenset("BIESM")
-_UNTYPED_ENTITY = "ENTITY"
-_TEXT_NAMES = (*column_names.WORD_NAMES, *column_names.TEXT_NAMES)
-_LABEL_NAMES = (*column_names.TAG_NAMES, *column_names.ENTITY_NAMES)
-_SPAN_KEYS = (("start", "start_offset"), ("end", "end_offset"), ("label", "type"))
+_WORD_NAMES = (*column_names.WORD_NAMES, ("word", "token"))
+_LABEL_NAMES = (*column_names.TAG_NAMES, *column_names.ENTITY_NAMES, ("tag", "nertag", "ner"))
+_SPAN_COLUMN_NAMES = (("entities", "spans"),)
+_REJECTING_ANSWERS = ("reject", "ignore")
 
 
 class TaggedSentenceReader(ExampleReader[TaggedSentence]):
@@ -38,9 +38,15 @@ class TaggedSentenceReader(ExampleReader[TaggedSentence]):
         self, source: DataSource, problem_type: str | None, known_labels: Sequence[str]
     ) -> list[TaggedSentence]:
         is_conll = source.format == FileFormat.CONLL
-        items = list(conll.parse_conll(source) if is_conll else _read_table(source))
+        items = list(conll.parse_conll(source) if is_conll else _TableReader(source).read_items())
         sequences = [item for item in items if isinstance(item, WordSequence)]
-        scheme = TagScheme(sequences, source.config.load_label_names(), source.path)
+        if len(sequences) < len(items):
+            source.consulted_fields.add("offset_unit")
+        names, first_index = source.config.load_label_names(), 0
+        if names:
+            indices = {tag for sequence in sequences for tag in sequence.tags}.difference(names)
+            first_index = get_first_index(source, indices, len(names), not known_labels)
+        scheme = TagScheme(sequences, names, source.path, first_index)
 
         def convert_item(item: WordSequence | TaggedSentence) -> TaggedSentence:
             return item if isinstance(item, TaggedSentence) else scheme.build_sentence(item)
@@ -63,71 +69,130 @@ class TaggedSentenceReader(ExampleReader[TaggedSentence]):
         index = table.columns.select_column("label_column", _LABEL_NAMES)
         if index is None:
             return False
+        if table.columns.find_columns(_WORD_NAMES):
+            return True
         # The class labels of a table of texts are not tags.
         lists = table.convert_rows([index], lambda row: table.get_list(row, index))
         return next(lists, None) is not None
 
 
-class TagScheme:
-    """Infers the tagging scheme of a data set, and converts its tagged words to sentences.
+class _TableReader:
+    """Reads a table whose rows are texts with spans, lists of tagged words, or tagged words."""
 
-    Args:
-        sequences: All sentences of the data set.
-        names: The tag names in index order, for integer tags.
-        path: The file name for messages.
-    """
+    def __init__(self, source: DataSource) -> None:
+        self._source, self._table = source, Table(source)
+        columns, config = self._table.columns, source.config
+        # A column "word" beside a text and its spans is not the text.
+        has_spans = columns.find_columns(_SPAN_COLUMN_NAMES)
+        is_word_table = not (has_spans or columns.find_columns((("text",),)))
+        word_names = _WORD_NAMES if is_word_table else column_names.WORD_NAMES
+        text_names = (*word_names, *column_names.TEXT_NAMES)
+        self._text_index = columns.require_column("text_column", text_names)
+        self._has_words = self._text_index in columns.find_columns(word_names)
+        label_names = (*([] if self._has_words else column_names.ENTITY_NAMES), *_LABEL_NAMES)
+        self._label_index = columns.require_column("label_column", label_names)
+        self._other_span_indices = [index for index in has_spans if index != self._label_index]
 
-    def __init__(
-        self, sequences: Sequence[WordSequence], names: Sequence[str] = (), path: str = "input"
-    ) -> None:
-        self._path = path
-        self._tag_names = {tag: tag.strip() for sequence in sequences for tag in sequence.tags}
-        if self._tag_names and all(map(label_syntax.is_number, self._tag_names.values())):
-            if not names:
-                raise InputError(
-                    f"{format_location(path, sequences[0].line)}: the tags are integers; pass "
-                    "their names in index order as `labels`, or select another `label_column`."
-                )
-            self._tag_names = {str(index): name for index, name in enumerate(names)}
-        self._tag_names = _normalize_tags(self._tag_names)
-        self._is_word_level = tags.are_word_level_tags(set(self._tag_names.values()))
-        self._requires_prefix = any(map(tags.has_prefix, self._tag_names.values()))
+        # Prodigy has `tokens` beside the `text` that its offsets refer to.
+        self._raw_text_index: int | None = None
+        self._used_indices: set[int] = set()
+        if self._has_words and self._label_index in has_spans and config.text_column is None:
+            self._raw_text_index = next(iter(columns.find_columns(column_names.TEXT_NAMES)), None)
 
-    def build_sentence(self, sequence: WordSequence) -> TaggedSentence:
-        """Returns the sentence for `sequence`. An invalid word or tag raises `InvalidRowError`."""
-        if len(sequence.words) != len(sequence.tags):
-            raise InvalidRowError(f"{len(sequence.words)} words but {len(sequence.tags)} tags")
-        word_tags, word_spans, start = [], [], 0
-        for word, tag, line in zip(sequence.words, sequence.tags, sequence.word_lines, strict=True):
-            if not word:
-                raise InvalidRowError(f"the tag {tag!r} has no word", line)
-            word_tags.append(self._get_tag_name(tag, line))
-            word_spans.append((start, start + len(word)))
-            start += len(word) + 1
-        if self._is_word_level:
-            entities = [Entity(*span, tag) for span, tag in zip(word_spans, word_tags, strict=True)]
+    def read_items(self) -> Iterator[WordSequence | TaggedSentence]:
+        """Yields the sentences of the valid rows."""
+        source, table = self._source, self._table
+        required_indices = [self._text_index, self._label_index]
+        key_indices = conll.select_sentence_columns(table.columns, required_indices)
+        # The rows tell which of these columns are used.
+        optional_indices = {self._text_index, self._raw_text_index, *key_indices}
+        rows = table.convert_rows([self._label_index, *optional_indices], lambda row: row)
+        first_rows = list(itertools.islice(rows, 1))
+        rows = itertools.chain(first_rows, rows)
+
+        def convert_word(row: Row) -> WordRow:
+            word, tag = (table.get_text(row, index) for index in required_indices)
+            return WordRow(row.line, table.get_joined_text(row, key_indices), word, tag)
+
+        if key_indices and any(map(self._has_single_tag, first_rows)):
+            self._used_indices |= {self._text_index, *key_indices}
+            yield from conll.group_words(
+                source, source.invalid_rows.convert_rows(rows, convert_word)
+            )
+        elif source.config.sentence_column is not None:
+            raise InputError(f"{source.path}: `sentence_column` needs one tag in each row.")
         else:
-            entities = tags.decode_entities(word_tags, word_spans)
-        return TaggedSentence(
-            " ".join(sequence.words),
-            tuple(word_spans),
-            tuple(entities),
-            self._is_word_level,
-            path=self._path,
-            line=sequence.line,
-        )
+            source.selected_columns.pop("sentence_column", None)
+            yield from filter(None, source.invalid_rows.convert_rows(rows, self._convert_row))
+        unused_indices = (i for i in optional_indices - self._used_indices if i is not None)
+        source.record_unused_columns(map(table.columns.get_name, sorted(unused_indices)))
 
-    def _get_tag_name(self, tag: str, line: int) -> str:
-        name = self._tag_names.get(tag)
-        if name is None:
-            raise InvalidRowError(f"the tag {tag} is not an index into `labels`", line)
-        # Punctuation such as "?" and "-" is a tag in some treebanks.
-        is_missing = label_syntax.is_missing_value(name) and any(map(str.isalpha, name))
-        if is_missing or name in ("", "_"):
-            raise InvalidRowError(f"the tag {name!r} means a missing value", line)
-        if self._requires_prefix and name != tags.OUTSIDE_TAG and not tags.has_prefix(name):
-            raise InvalidRowError(f"{name!r} is not a tag such as O, B-PER or I-PER", line)
-        return name
+    def _has_single_tag(self, row: Row) -> bool:
+        value = row.cells.get(self._label_index)
+        is_text = isinstance(value, str) and bool(value.strip())
+        return isinstance(value, int) or (is_text and not str(value).lstrip().startswith("["))
+
+    def _convert_row(self, row: Row) -> WordSequence | TaggedSentence | None:
+        table, unit = self._table, self._source.config.offset_unit
+        is_word_list = self._has_words or isinstance(row.cells.get(self._text_index), list)
+        items = self._get_label_items(row, may_be_absent=not is_word_list or self._has_raw_text)
+        has_tags = bool(items) and not isinstance(items[0], list | tuple | dict)
+        if has_tags or not is_word_list or unit in WORD_UNITS or not self._has_raw_text:
+            self._used_indices.add(self._text_index)
+        if has_tags or (is_word_list and not (items or self._has_raw_text or unit)):
+            words = table.get_text_list(row, self._text_index)
+            word_tags = table.get_text_list(row, self._label_index)
+            sequence = WordSequence(row.line, words, word_tags, [row.line] * len(words))
+            return sequence if words or word_tags else None
+
+        if not is_word_list:
+            locator = SpanLocator(table.get_text(row, self._text_index), unit)
+        elif unit in WORD_UNITS:
+            text, word_spans = join_words(table.get_text_list(row, self._text_index))
+            locator = SpanLocator(text, unit, word_spans)
+        else:
+            locator = SpanLocator(self._get_raw_text(row, bool(items)), unit)
+        # Prodigy's binary recipes judge each span.
+        accepted = []
+        for item in items:
+            if isinstance(item, dict) and item.get("answer") in _REJECTING_ANSWERS:
+                self._source.excluded_rows[f"a span's answer={item['answer']}"] += 1
+            else:
+                accepted.append(item)
+        entities = parse_entities(accepted, locator)
+        return TaggedSentence(locator.text, (), entities, path=self._source.path, line=row.line)
+
+    @property
+    def _has_raw_text(self) -> bool:
+        return self._raw_text_index is not None
+
+    def _get_raw_text(self, row: Row, has_spans: bool) -> str:
+        """Returns the text of a row that also has words, if its offsets refer to that text."""
+        words = convert_to_list(row.cells.get(self._text_index)) or ()
+        may_count_words = has_spans and any(isinstance(word, str) for word in words)
+        if self._raw_text_index is None or (
+            may_count_words and not self._source.config.offset_unit
+        ):
+            raise InvalidRowError(
+                "the spans may count words or characters; pass `offset_unit`, and for characters "
+                "a `text_column` with the raw text"
+            )
+        self._used_indices.add(self._raw_text_index)
+        self._table.columns.record_selection("text_column", [self._raw_text_index])
+        return self._table.get_text(row, self._raw_text_index)
+
+    def _get_label_items(self, row: Row, may_be_absent: bool) -> list[Any]:
+        """Returns the tags or spans. Annotation tools omit the key if a text has no spans."""
+        value = row.cells.get(self._label_index)
+        if may_be_absent and value is None:
+            if not any(row.cells.get(index) for index in self._other_span_indices):
+                return []
+        elif value is not None and convert_to_list(value) is None:
+            name = self._table.columns.get_name(self._label_index)
+            raise InvalidRowError(
+                f"column {name!r} is not a list (for one word in each row, pass `sentence_column`)"
+            )
+        return self._table.get_list(row, self._label_index)
 
 
 def convert_values(x: Any, y: Any, tag_names: Sequence[str]) -> list[TaggedSentence]:
@@ -151,48 +216,11 @@ def convert_values(x: Any, y: Any, tag_names: Sequence[str]) -> list[TaggedSente
             if index in sequences:
                 sentences.append(scheme.build_sentence(sequences[index]))
             else:
-                entities = _parse_entities(items, text)
+                entities = parse_entities(items, SpanLocator(text, CHARACTERS))
                 sentences.append(TaggedSentence(text, (), entities, line=index + 1))
         except InvalidRowError as error:
             raise InputError(f"y[{index}]: {error}.") from None
     return sentences
-
-
-def _parse_entities(items: Sequence[Any], text: str) -> tuple[Entity, ...]:
-    """Converts character spans to sorted entities without surrounding whitespace.
-
-    Args:
-        items: Each `[start, end, label]`, or an object with those keys.
-        text: The text that the offsets refer to.
-
-    Raises:
-        InvalidRowError: If a span is malformed, outside `text`, or overlaps another.
-    """
-    entities = sorted({_parse_entity(item, text) for item in items})
-    for previous, entity in itertools.pairwise(entities):
-        if entity.start < previous.end:
-            raise InvalidRowError(f"the spans {list(previous)} and {list(entity)} overlap")
-    return tuple(entities)
-
-
-def _parse_entity(item: Any, text: str) -> Entity:
-    values = item
-    if isinstance(item, dict):
-        values = [item.get(key, item.get(other_key)) for key, other_key in _SPAN_KEYS]
-    try:
-        start, end, label = values
-        start, end, label = int(start), int(end), (convert_to_text(label) or "").strip()
-    except (TypeError, ValueError, OverflowError):
-        label = ""
-    if not label or isinstance(item, str):
-        raise InvalidRowError(f"expected a span [start, end, label]; received {str(item)[:60]}")
-    if label_syntax.is_missing_value(label):
-        raise InvalidRowError(f"the label {label!r} means a missing value")
-    span_text = text[start:end]
-    if not 0 <= start < end <= len(text) or not span_text.strip():
-        raise InvalidRowError(f"the span [{start}, {end}] is blank or outside the text")
-    start += len(span_text) - len(span_text.lstrip())
-    return Entity(start, start + len(span_text.strip()), label)
 
 
 def _find_type_errors(
@@ -211,39 +239,3 @@ def _find_type_errors(
         name: f"unknown entity type {name!r} (the model has {listing})"
         for name in counts.keys() - known_types
     }
-
-
-def _read_table(source: DataSource) -> Iterator[WordSequence | TaggedSentence]:
-    table = Table(source)
-    text_index = table.columns.require_column("text_column", _TEXT_NAMES)
-    has_words = text_index in table.columns.find_columns(column_names.WORD_NAMES)
-    label_names = _LABEL_NAMES if has_words else (*column_names.ENTITY_NAMES, *_LABEL_NAMES)
-    label_index = table.columns.require_column("label_column", label_names)
-
-    def convert_row(row: Row) -> WordSequence | TaggedSentence | None:
-        items = table.get_list(row, label_index)
-        has_tags = bool(items) and not isinstance(items[0], list | tuple | dict)
-        if has_words or has_tags or isinstance(row.cells.get(text_index), list):
-            words = table.get_text_list(row, text_index)
-            word_tags = table.get_text_list(row, label_index)
-            sequence = WordSequence(row.line, words, word_tags, [row.line] * len(words))
-            return sequence if words or word_tags else None
-        text = table.get_text(row, text_index)
-        entities = _parse_entities(items, text)
-        return TaggedSentence(text, (), entities, path=source.path, line=row.line)
-
-    return filter(None, table.convert_rows([text_index, label_index], convert_row))
-
-
-def _normalize_tags(tag_names: dict[str, str]) -> dict[str, str]:
-    """Rewrites "b_PER" and "o" as "B-PER" and "O", and a bare "B" as "B-ENTITY"."""
-    names = set(tag_names.values())
-    if "B" in names and names <= _UNTYPED_TAGS | {tags.OUTSIDE_TAG}:
-        new_names = {name: f"{name}-{_UNTYPED_ENTITY}" for name in _UNTYPED_TAGS}
-    elif {"O", "o"} & names:
-        matches = filter(None, map(_PREFIX_VARIANT.fullmatch, names))
-        new_names = {match[0]: f"{match[1].upper()}-{match[2]}" for match in matches}
-        new_names["o"] = tags.OUTSIDE_TAG
-    else:
-        return tag_names
-    return {tag: new_names.get(name, name) for tag, name in tag_names.items()}
