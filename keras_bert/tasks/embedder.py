@@ -8,30 +8,34 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint, sentence_transformers
-from keras_bert.checkpoints.sentence_transformers import POOLER, POOLING_KEYS
+from keras_bert.checkpoints.sentence_transformers import POOLER
+from keras_bert.checkpoints.sentence_transformers_keys import POOLING_KEYS
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.prediction import Model
-from keras_bert.data.readers import RelatedTextReader
+from keras_bert.data.readers.related_texts import RelatedTextExample, RelatedTextReader
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import embedding_inputs, embedding_objectives, serialization
+from keras_bert.tasks import (
+    embedding_data,
+    embedding_evaluation,
+    embedding_inputs,
+    embedding_objectives,
+    serialization,
+)
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.embedding_modules import DenseModule, pool_tokens
 from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tasks.long_text import (
-    HEAD_TAIL,
     WINDOWS,
     EncodingContext,
     pool_windows,
     validate_mode,
 )
 from keras_bert.tasks.metrics import EvaluationResult
-from keras_bert.tasks.text_inputs import create_text_tensor, get_text_columns
 from keras_bert.utils import embedding_options
 from keras_bert.utils.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.utils.errors import InputError
@@ -52,8 +56,9 @@ class Embedder(Task):
         long_text: `truncate`, `head_tail`, or `windows`, whose vectors are averaged.
         dense_modules: The dense layers after pooling. Each is a dict with `units`, and optionally
             `activation` (default `tanh`), `use_bias` and `use_residual`.
-        prompts: Texts to prepend to the input, by the `prompt_name` that `infer` takes.
-        default_prompt_name: The prompt for training, and for `infer` without a `prompt_name`.
+        prompts: Texts to prepend to the input, by the `prompt_name` that `infer` takes. Training,
+            evaluation and an index use those named `query` and `document`.
+        default_prompt_name: The prompt for `infer` without a `prompt_name`, and for scored pairs.
         include_prompt: Whether pooling includes the prompt's tokens.
         truncate_dim: The number of leading dimensions to return, after any normalization.
         similarity_fn_name: `cosine`, `dot`, `euclidean` or `manhattan`.
@@ -154,64 +159,46 @@ class Embedder(Task):
     ) -> dict[str, Any]:
         if examples[0].label is not None and problem_type != "regression":
             scores = label_parsing.parse_numeric_labels(examples)
-            remedy = "set `problem_type` to regression"
-            embedding_objectives.check_scores(scores, examples[0].path, remedy)
+            embedding_data.check_scores(
+                scores, examples[0].path, "set `problem_type` to regression"
+            )
         return {}
+
+    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
+        """Gives empty `query` and `document` prompts the default prompt that training uses."""
+        self.prompts = embedding_options.fill_retrieval_prompts(self.get_settings())
 
     def tokenize_examples(
         self, examples: Sequence[TextExample], labeled: bool = True
     ) -> TokenizedDataset:
-        """The targets are scores from 0 to 1, or else an id for each distinct text."""
-        text_ids: dict[str, int] = {}
-        # The losses need one vector for each text.
-        mode = HEAD_TAIL if self.long_text == WINDOWS else self.long_text
+        return embedding_data.tokenize_examples(self, examples, labeled)
 
-        def tokenize(part: Sequence[TextExample]) -> tuple[Any, np.ndarray]:
-            texts = [text for example in part for text in embedding_objectives.get_texts(example)]
-            ids = np.array([text_ids.setdefault(text, len(text_ids)) for text in texts], np.int32)
-            encoded = embedding_inputs.encode_with_prompts(self, mode, create_text_tensor(texts))
-            return encoded.sequences, ids.reshape(len(part), -1)
-
-        text_count = len(embedding_objectives.get_texts(examples[0]))
-        dataset = TokenizedDataset.build(examples, tokenize, text_count)
-        # Every text has the default prompt, so the features of any one apply to all.
-        features = self.preprocess({"text": create_text_tensor([""])}).features
-        features = {
-            name: np.full(dataset.lengths.size, x[0].numpy()) for name, x in features.items()
-        }
-        dataset = dataclasses.replace(dataset, features=features)
-        if not labeled:
-            return dataset
-        if examples[0].label is None:
-            return dataclasses.replace(dataset, has_in_batch_negatives=True)
-        return dataclasses.replace(dataset, targets=embedding_objectives.compute_targets(examples))
+    def get_example_texts(self, example: TextExample) -> list[str]:
+        """Returns the text of each sequence that `example` trains on, with its prompt."""
+        settings = self.get_settings()
+        return [
+            embedding_options.get_prompt(settings, prompt_name) + text
+            for prompt_name, text in embedding_data.list_prompted_texts(settings, example)
+        ]
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return embedding_objectives.compute_loss(batch, outputs)
+        return embedding_objectives.compute_loss(batch, outputs[:, : self.truncate_dim])
 
     def compute_distillation_loss(
         self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
     ) -> tf.Tensor:
-        return embedding_objectives.compute_distillation_loss(batch, outputs, teacher_outputs)
+        vectors = (values[:, : self.truncate_dim] for values in (outputs, teacher_outputs))
+        return embedding_objectives.compute_distillation_loss(batch, *vectors)
 
     @classmethod
     def evaluate_examples(
-        cls, model: Model, examples: Sequence[TextExample], language: str | None = None
+        cls, model: Model, examples: Sequence[RelatedTextExample], language: str | None = None
     ) -> EvaluationResult:
-        return embedding_objectives.evaluate_examples(model, examples)
+        return embedding_evaluation.evaluate_examples(model, examples)
 
-    def convert_arrays_to_examples(self, x: Any, y: Any) -> list[TextExample]:
-        """`x` has pairs or triplets, and `y` optionally has a score for each pair."""
-        columns = get_text_columns(x)
-        if len(columns) not in ((2, 3) if y is None else (2,)):
-            raise InputError("`x` must have pairs or triplets; with scores in `y`, pairs.")
-        if y is not None and np.asarray(y).dtype.kind != "f":
-            embedding_objectives.check_scores(np.asarray(y, float), "`y`", "pass them as floats")
-        scores = [None] * len(columns[0]) if y is None else [str(float(score)) for score in y]
-        return [
-            TextExample(row[0], row[1], score, row[2] if row[2:] else None, line=line)
-            for line, (score, *row) in enumerate(zip(scores, *columns, strict=True), 1)
-        ]
+    def convert_arrays_to_examples(self, x: Any, y: Any) -> list[RelatedTextExample]:
+        """`x` has a query, a positive and any negatives. `y` has their score or margins, if any."""
+        return embedding_data.convert_arrays_to_examples(x, y)
 
     @property
     def metadata(self) -> ModelMetadata:

@@ -28,11 +28,11 @@ def encode_with_prompts(
         embedder: An `Embedder`.
         mode: One of `long_text.MODES`.
         texts: string `[texts]`.
-        indices: int32 `[texts]`, each text's prompt in `_list_prompt_names`. By default, every
+        indices: int32 `[texts]`, each text's prompt in `list_prompt_names`. By default, every
             text gets the default prompt.
     """
     settings, tokenizer = embedder.get_settings(), embedder.tokenizer
-    names: Sequence[str | None] = [None] if indices is None else _list_prompt_names(embedder)
+    names = [None] if indices is None else list_prompt_names(embedder)
     indices = tf.zeros_like(texts, tf.int32) if indices is None else indices
     strings, prompt_lengths = [embedding_options.get_prompt(settings, n) for n in names], None
     token_counts = np.zeros(len(strings), np.int32)
@@ -102,12 +102,12 @@ def create_signatures(embedder: Any, graph: InferenceGraph) -> dict[str, Signatu
         tf.TensorSpec([None], tf.int32, "count"),
     ]
     signatures = {TOKEN_ID_SIGNATURE: Signature(embed_token_ids, specs, create_token_inputs)}
-    for index, prompt_name in enumerate(_list_prompt_names(embedder)):
+    for index, prompt_name in enumerate(list_prompt_names(embedder)):
         if name := embedding_options.get_prompt_signature(embedder.get_settings(), prompt_name):
             signatures[name] = bind_prompt(index)
     return signatures
 
 
-def _list_prompt_names(embedder: Any) -> list[str]:
-    """Returns the empty name, which selects no prompt, and the names of the prompts."""
-    return ["", *embedder.prompts]
+def list_prompt_names(embedder: Any) -> list[str | None]:
+    """Returns each `prompt_name` of `embedder`: None for the default, "" for none, and the rest."""
+    return [None, "", *embedder.prompts]

@@ -15,6 +15,7 @@ from keras_bert.utils.errors import InputError
 TOKEN_ID_SIGNATURE = "embed_token_ids"
 SIMILARITY_FUNCTIONS = ("cosine", "dot", "euclidean", "manhattan")
 _RETRIEVAL_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+ROLES = tuple(_RETRIEVAL_PROMPT_NAMES)
 
 Settings = Mapping[str, Any]
 
@@ -53,6 +54,31 @@ def get_retrieval_prompt_name(settings: Settings, role: str) -> str | None:
     return next((name for name in names if prompts[name]), names[0] if names else None)
 
 
+def select_prompt_names(settings: Settings, is_scored: bool) -> tuple[str | None, str | None]:
+    """Returns the `prompt_name` of an example's first text and of its other texts.
+
+    Training and evaluation read them as a query and documents, as an index does. The default
+    prompt replaces both prompts for scored pairs, which are often symmetric, and if both are empty.
+
+    Args:
+        settings: The embedder's settings.
+        is_scored: Whether the examples are pairs with a similarity.
+    """
+    query, document = (get_retrieval_prompt_name(settings, role) for role in ROLES)
+    has_default = settings.get("default_prompt_name") is not None
+    are_empty = not any(name and get_prompt(settings, name) for name in (query, document))
+    return (None, None) if (is_scored and has_default) or are_empty else (query, document)
+
+
+def fill_retrieval_prompts(settings: Settings) -> dict[str, str]:
+    """Returns the prompts of `settings`, with which an index reads texts as training does."""
+    prompts = dict(settings.get("prompts") or {})
+    for role, name in zip(ROLES, select_prompt_names(settings, is_scored=False), strict=True):
+        if (stored_name := get_retrieval_prompt_name(settings, role)) is not None:
+            prompts[stored_name] = get_prompt(settings, name)
+    return prompts
+
+
 def check_truncate_dim(truncate_dim: Any, embedding_size: int) -> None:
     """Raises `InputError` unless `truncate_dim` is None or from 1 to `embedding_size`."""
     is_valid = isinstance(truncate_dim, int | np.integer) and 1 <= truncate_dim <= embedding_size
@@ -83,7 +109,6 @@ class SimilarityMixin:
         """
         if "embedding" not in self.metadata.output_schema:
             raise InputError(f"The task {self.metadata.task} has no similarity function.")
-        name = get_similarity_fn_name(self.metadata.settings)
         rows, columns = _stack_vectors(first), _stack_vectors(second)
         if not rows.size or not columns.size:
             return np.zeros((len(first), len(second)), np.float32)
@@ -91,15 +116,22 @@ class SimilarityMixin:
             raise InputError(
                 f"`first` has vectors of size {rows.shape[1]}, but `second` of {columns.shape[1]}."
             )
-        if name == "cosine":
-            rows, columns = (
-                x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-12)
-                for x in (rows, columns)
-            )
-        if name in ("cosine", "dot"):
-            return rows @ columns.T
-        order = 2 if name == "euclidean" else 1
-        return -np.stack([np.linalg.norm(columns - row, order, axis=1) for row in rows])
+        return compute_similarities(rows, columns, get_similarity_fn_name(self.metadata.settings))
+
+
+def normalize_rows(vectors: np.ndarray) -> np.ndarray:
+    """Returns `vectors` with each non-zero row scaled to length 1."""
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def compute_similarities(rows: np.ndarray, columns: np.ndarray, name: str) -> np.ndarray:
+    """Compares `[n, size]` `rows` with `[m, size]` `columns` by the similarity function `name`."""
+    if name == "cosine":
+        rows, columns = normalize_rows(rows), normalize_rows(columns)
+    if name in ("cosine", "dot"):
+        return rows @ columns.T
+    order = 2 if name == "euclidean" else 1
+    return -np.stack([np.linalg.norm(columns - row, order, axis=1) for row in rows])
 
 
 def _stack_vectors(values: Any) -> np.ndarray:
