@@ -38,7 +38,7 @@ def run(options: flags.FlagValues, _: list[str]) -> None:
     data_config = flag_definitions.read_config(options, DataConfig)
     streams.find_files(paths.input_file)  # Fails on a mistyped path before the model is loaded.
     model_config = flag_definitions.read_config(options, InferenceConfig)
-    model_config = retrieval.resolve_embedder(paths.index_dir, model_config)
+    model_config = retrieval.resolve_embedder(paths.index_dir, model_config, is_update=True)
     model_options = model_config.get_specified_fields()
     counts = search.add_documents(
         paths.index_dir,

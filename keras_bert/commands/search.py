@@ -14,8 +14,9 @@ from typing import Any
 from absl import flags
 
 from keras_bert.commands import console, flag_definitions
-from keras_bert.data import readers, streams
+from keras_bert.data import ids, readers, streams
 from keras_bert.data.config import CORPUS_FIELDS, DataConfig
+from keras_bert.data.examples import TextExample
 from keras_bert.search.config import DEFAULT_TOP_K, RetrievalConfig
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
@@ -46,6 +47,9 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
     config = flag_definitions.read_config(options, QueryConfig)
     if texts and config.input_file:
         raise InputError("Pass queries as arguments or in `input_file`, not both.")
+    if texts:
+        for name in flag_definitions.get_specified_flags(options, DataConfig):
+            raise InputError(f"`{name}` describes a file, but the queries are arguments.")
     # Here, `top_k` counts hits and is not a setting of the model.
     model_config = flag_definitions.read_config(options, InferenceConfig)
     index, arguments = retrieval.open_index(
@@ -53,18 +57,21 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
         dataclasses.replace(model_config, top_k=None),
     )
     reader = retrieval.load_auxiliary_model(config.reader, "answer")
-    queries: Iterable[str] = texts
+    queries: Iterable[TextExample] = map(TextExample, texts)
     if not texts:
         path = config.input_file or streams.STANDARD_INPUT
         data_config = flag_definitions.read_config(options, DataConfig)
-        queries = (item.text for item in readers.read_inputs(path, data_config, split_pairs=False))
-    for query in filter(str.strip, queries):
-        [hits] = index.search([query], config.top_k, reader=reader, **arguments)
+        queries = readers.read_inputs(path, data_config, split_pairs=False)
+    for query in (query for query in queries if query.text.strip()):
+        [hits] = index.search([query.text], config.top_k, reader=reader, **arguments)
         if sys.stdout.isatty():
-            print(format_hits(query, hits), flush=True)
+            print(format_hits(query.text, hits), flush=True)
         else:
+            fields = {"query": query.text}
+            if query.id is not None:
+                fields["query_id"] = ids.convert_id_to_text(query.id)
             for rank, hit in enumerate(hits, 1):
-                console.emit({"query": query, "rank": rank, **hit})
+                console.emit({**fields, "rank": rank, **hit})
 
 
 def format_hits(query: str, hits: list[dict[str, Any]]) -> str:

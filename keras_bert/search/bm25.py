@@ -50,6 +50,10 @@ def write_index(directory: Path, texts: Iterable[str], analyzer: TextAnalyzer) -
     index = bm25s.BM25()
     index.index(analyzer.extract_terms(texts, return_ids=True), show_progress=False)
     index.save(str(directory), show_progress=False)
+    try:  # NumPy ignores an error that occurs when it flushes the last values of an array.
+        BM25Index(directory)
+    except (ValueError, EOFError) as error:
+        raise OSError("the BM25 files are incomplete, as on a full disk") from error
 
 
 class BM25Index:

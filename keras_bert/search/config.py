@@ -3,8 +3,9 @@
 import dataclasses
 
 from keras_bert.utils.config_fields import Config, define_field
+from keras_bert.utils.errors import InputError
 
-DEFAULT_TOP_K = 10
+DEFAULT_TOP_K, DEFAULT_RERANK_DEPTH = 10, 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,15 @@ class RankingConfig(Config):
     mode: str = define_field(
         "hybrid", "Rank by vectors, by keywords, or by both.", choices=("hybrid", "dense", "bm25")
     )
-    rerank_depth: int = define_field(30, "How many hits `reranker` reorders.", minimum=1)
+    rerank_depth: int | None = define_field(
+        None, f"How many hits `reranker` reorders. By default, {DEFAULT_RERANK_DEPTH}.", minimum=1
+    )
+
+    def get_rerank_depth(self, has_reranker: bool) -> int:
+        """Returns the number of hits to reorder, which is 0 unless `has_reranker`."""
+        if self.rerank_depth is not None and not has_reranker:
+            raise InputError("`rerank_depth` needs a `reranker`.")
+        return self.rerank_depth or (DEFAULT_RERANK_DEPTH if has_reranker else 0)
 
 
 @dataclasses.dataclass(frozen=True)

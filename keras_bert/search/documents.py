@@ -6,8 +6,8 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 
-from keras_bert.data import readers, streams
-from keras_bert.data.config import DataConfig
+from keras_bert.data import field_support, readers, streams
+from keras_bert.data.config import DEFAULT_CONFIG, DataConfig, FileFormat
 from keras_bert.data.examples import Example
 from keras_bert.utils import paths
 
@@ -33,7 +33,8 @@ class Document(Example):
 
 
 def join_title(title: str, text: str) -> str:
-    return f"{title} {text}" if title else text
+    """Returns the text that models read, which is that of `text_column=title,text`."""
+    return " ".join(filter(None, (title, text)))
 
 
 def read_documents(
@@ -53,13 +54,17 @@ def read_documents(
     """
     is_directory = paths.gfile.isdir(os.fspath(input_file))
     is_beir = is_directory and paths.gfile.isdir(os.path.join(input_file, "qrels"))
-    for path in streams.find_files(input_file, exclude=exclude):
-        if is_beir and not os.path.basename(path).startswith("corpus."):
-            continue
+    file_paths = streams.find_files(input_file, exclude=exclude)
+    if is_beir:
+        file_paths = [path for path in file_paths if os.path.basename(path).startswith("corpus.")]
+    config, logged_columns = config or DEFAULT_CONFIG, set[tuple[str, ...]]()
+    if file_paths:
+        field_support.check_fields_apply(config, file_paths, FileFormat.TEXT)
+    for path in file_paths:
         name = os.path.relpath(path, input_file) if is_directory else os.path.normpath(path)
         resolved_path = paths.resolve_path(path)
         occurrences: collections.Counter[str] = collections.Counter()
-        for item in readers.read_documents(path, config or DataConfig()):
+        for item in readers.read_documents(path, config, logged_columns):
             if item.id is not None:
                 document_id, source = item.id, ("", "")
             elif item.is_row:

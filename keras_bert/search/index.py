@@ -19,8 +19,12 @@ from keras_bert.utils.model_metadata import encode_text_batch
 from keras_bert.utils.paths import StrPath
 
 _FUSION_DEPTH = 100  # How many documents each of the two rankings contributes to `hybrid`.
-# The stored `model_options` that are also arguments of `load`.
-_LOAD_ARGUMENTS = ("revision", "pooling", "normalize", "truncate_dim")
+# The argument of `load` for each of the stored `model_options` that changes the vectors.
+_LOAD_ARGUMENTS = {
+    **{name: name for name in ("revision", "pooling", "normalize", "truncate_dim", "long_text")},
+    "max_seq_length": "max_length",
+    "prompt_name": "default_prompt_name",
+}
 
 Hit = dict[str, Any]
 Scores = dict[int, float]  # By document index.
@@ -52,7 +56,8 @@ class Index:
         """The embedder."""
         if not self.manifest.model:
             raise InputError("The index does not store its model's name: pass `model`.")
-        options = {k: v for k, v in self.manifest.model_options.items() if k in _LOAD_ARGUMENTS}
+        stored = self.manifest.model_options
+        options = {new: stored[name] for name, new in _LOAD_ARGUMENTS.items() if name in stored}
         model = tasks.load(self.manifest.model, "embed", **options)
         self.manifest.check_model(model)
         return model
@@ -63,7 +68,7 @@ class Index:
         top_k: int = DEFAULT_TOP_K,
         mode: str = RankingConfig.mode,
         reranker: Model | None = None,
-        rerank_depth: int = RankingConfig.rerank_depth,
+        rerank_depth: int | None = None,
         reader: Model | None = None,
     ) -> list[list[Hit]]:
         """Finds the best documents for each query.
@@ -73,18 +78,18 @@ class Index:
             top_k: The maximum number of hits for each query.
             mode: `hybrid`, `dense` or `bm25`.
             reranker: A pair classifier that reorders the first `rerank_depth` hits.
-            rerank_depth: How many hits `reranker` scores.
+            rerank_depth: How many hits `reranker` scores. By default, 30.
             reader: A question-answering model, which adds `answer` to the first hit.
 
         Returns:
             For each query, hits with `id`, `score` and `title`, best first. `text`, `start` and
             `end` give the document's best passage.
         """
-        RankingConfig(mode, rerank_depth)  # Validates both.
+        rerank_depth = RankingConfig(mode, rerank_depth).get_rerank_depth(reranker is not None)
         if top_k < 1:
             raise InputError(f"`top_k` must be at least 1; received {top_k}.")
         texts = [text.decode(errors="replace") for text in encode_text_batch(queries, "queries")]
-        hit_count = top_k if reranker is None else max(top_k, rerank_depth)
+        hit_count = max(top_k, rerank_depth)
         vectors: Any = [None] * len(texts)
         if mode != "bm25" and texts:
             vectors = self.manifest.embed_texts(self.model, texts, "query")

@@ -7,11 +7,12 @@ import itertools
 import os
 import re
 import shutil
+import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import faiss
+import tensorflow as tf
 
 from keras_bert import tasks
 from keras_bert.data.prediction import LocalModel
@@ -23,11 +24,18 @@ from keras_bert.search.documents import Document
 from keras_bert.search.manifest import Manifest
 from keras_bert.search.passages import split_documents
 from keras_bert.utils import config_fields, embedding_options, files, paths
-from keras_bert.utils.errors import InputError
+from keras_bert.utils.errors import InputError, get_first_line
 from keras_bert.utils.model_metadata import encode_utf8
 from keras_bert.utils.progress import track_progress
 
 _MAX_BATCH_DOCUMENTS, _MAX_BATCH_CHARACTERS = 256, 100_000
+# What Python, SQLite and `gfile` raise for a full disk, a quota, or a limit on the file size.
+_WRITE_ERRORS = (
+    OSError,
+    sqlite3.OperationalError,
+    tf.errors.ResourceExhaustedError,
+    tf.errors.OutOfRangeError,
+)
 
 
 def add_documents(
@@ -60,18 +68,26 @@ def add_documents(
         if isinstance(model, str):
             model_name, model = model, tasks.load(model, "embed")
         manifest = _open_manifest(Path(index_dir), model, model_name, config)
+        manifest.check_model_options(model, model_options or {})
         if not manifest.generation:
             manifest.model_options = model_options or {}
         previous_directory = manifest.get_generation_directory(index_dir)
         _remove_generations(Path(index_dir), keep=previous_directory)
         manifest.generation += 1
         directory = manifest.get_generation_directory(index_dir)
-        with files.temporary_directory(directory) as staging_directory:
-            if manifest.generation > 1:
-                shutil.copy(previous_directory / layout.DATABASE_FILE, staging_directory)
-            counts = _write_generation(Path(staging_directory), documents, model, manifest)
-            files.move_directory(staging_directory, str(directory), layout.VECTOR_FILE)
-        manifest.write(index_dir)
+        try:
+            with files.temporary_directory(directory) as staging_directory:
+                if manifest.generation > 1:
+                    shutil.copy(previous_directory / layout.DATABASE_FILE, staging_directory)
+                counts = _write_generation(Path(staging_directory), documents, model, manifest)
+                files.move_directory(staging_directory, str(directory), layout.VECTOR_FILE)
+            manifest.write(index_dir)
+        except _WRITE_ERRORS as error:
+            if not layout.index_exists(index_dir) or Manifest.read(index_dir) != manifest:
+                shutil.rmtree(directory, ignore_errors=True)
+            raise InputError(
+                f"Can't update {index_dir}: {get_first_line(error)}. The index is unchanged."
+            ) from error
         _remove_generations(Path(index_dir), keep=directory)
     return counts
 
@@ -98,7 +114,9 @@ def _open_manifest(
     model_name = os.path.abspath(model_name) if os.path.exists(model_name) else model_name
     probes = layout.compute_probe_vectors(model).tolist()
     settings["similarity"] = embedding_options.get_similarity_fn_name(model.metadata.settings)
-    return Manifest(model_name, model.metadata.precision, probes, **settings)
+    manifest = Manifest(model_name, model.metadata.precision, probes, **settings)
+    manifest.prompts = {role: manifest.get_prefix(model, role) for role in embedding_options.ROLES}
+    return manifest
 
 
 def _is_generation(path: Path) -> bool:
@@ -130,7 +148,7 @@ def _write_generation(
         index = vector_index.build_index(
             store.read_vector_batches, totals["passages"], dimension, manifest.similarity
         )
-    faiss.write_index(index, str(directory / layout.VECTOR_FILE))
+    vector_index.write_index(index, directory / layout.VECTOR_FILE)
     return {**counts, **totals}
 
 

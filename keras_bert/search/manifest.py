@@ -46,6 +46,8 @@ class Manifest:
         language: The stemmer's language.
         similarity: The name of the similarity function.
         model_options: The flags that loaded the embedder, such as `revision` or `pooling`.
+        prompts: The text that preceded the inputs of each role when the index was created. It is
+            empty before format version 3.
         generation: The number of the current generation, or 0 before the first.
     """
 
@@ -57,6 +59,7 @@ class Manifest:
     language: str = "en"
     similarity: str = "cosine"
     model_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    prompts: dict[str, str] = dataclasses.field(default_factory=dict)
     generation: int = 0
 
     @classmethod
@@ -90,9 +93,29 @@ class Manifest:
         min_cosine = min(_MIN_PROBE_COSINE[precision] for precision in precisions)
         if actual.shape != expected.shape or (actual * expected).sum(axis=1).min() < min_cosine:
             raise InputError(
-                f"The index was built with {self.model or 'another model'}, and this model gives "
-                "different vectors. Use that model, or create a new index."
+                f"The index was built with {self.model or 'another model'}, and this `model` gives "
+                "different vectors. Use that model with the same `pooling` and `truncate_dim`, or "
+                "create a new index."
             )
+        for role, expected_prompt in self.prompts.items():
+            if (prompt := self.get_prefix(model, role)) != expected_prompt:
+                raise InputError(
+                    f"The index was built with the {role} prompt {expected_prompt!r}, and this "
+                    f"model has {prompt!r}. Restore its prompts and `prompt_name`, or create a "
+                    "new index."
+                )
+
+    def check_model_options(self, model: Model, options: dict[str, Any]) -> None:
+        """Raises `InputError` if one of the `options` that loaded `model` cannot affect a hit."""
+        options = {k: v for k, v in options.items() if v != self.model_options.get(k)}
+        prompt_names = [self._select_prompt(model, role)[1] for role in embedding_options.ROLES]
+        if "prompt_name" in options and None not in prompt_names:
+            raise InputError(
+                "`prompt_name` does not apply, because queries and documents each have a prompt. "
+                "`query_prefix` and `passage_prefix` replace those when an index is created."
+            )
+        if options.get("normalize") is False and self.similarity == "cosine":
+            raise InputError("`normalize` cannot be False for an index of the similarity cosine.")
 
     def get_prefix(self, model: Model, role: str) -> str:
         """Returns the text that precedes each input of the `role` `query` or `document`."""

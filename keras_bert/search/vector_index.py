@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import faiss
 import numpy as np
@@ -48,6 +49,13 @@ def build_index(
     for batch in read_batches():
         index.add(batch)
     return index
+
+
+def write_index(index: faiss.Index, path: Path) -> None:
+    """Writes `index` to `path`, or raises `OSError`."""
+    # With a file name, faiss only prints an error that occurs when it closes the file.
+    with path.open("wb") as file:
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
 
 
 def find_nearest(
