@@ -21,6 +21,7 @@ from keras_bert.tasks.inference import (
     Tensors,
 )
 from keras_bert.tasks.keras_adapter import KerasTrainingMixin
+from keras_bert.tasks.learned_state import LearnedStateMixin
 from keras_bert.tasks.metrics import EvaluationResult
 from keras_bert.tasks.serialization import SerializationMixin
 from keras_bert.tokenizers.base import BaseTokenizer
@@ -36,7 +37,7 @@ MIN_SEQUENCE_LENGTH = 8
 create_accelerator: Any = None
 
 
-class Task(SerializationMixin, RerankMixin, SimilarityMixin, KerasTrainingMixin):
+class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, KerasTrainingMixin):
     """A Keras model from raw strings to final answers.
 
     Inference runs `preprocess`, `compute_hidden_states`, `apply_head`, `select_outputs` and
@@ -157,7 +158,13 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, KerasTrainingMixin)
         return {}
 
     def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
-        """Sets statistics of the targets before training. `teacher` stands in for absent labels."""
+        """Learns from `examples` before they are tokenized. `teacher` stands in for absent labels.
+
+        The result must be stored in a weight, or in one of `learned_settings`.
+        """
+
+    def initialize_output_bias(self, dataset: TokenizedDataset) -> None:
+        """Starts new outputs at the frequencies of the targets of `dataset`, if that helps."""
 
     def tokenize_examples(self, examples: Sequence[Any], labeled: bool = True) -> TokenizedDataset:
         """Returns the token ids and targets. Unless `labeled`, the targets are placeholders."""

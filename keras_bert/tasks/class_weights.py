@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert.data.labels import MULTI_LABEL, SINGLE_LABEL
 from keras_bert.data.packed_dataset import IGNORED, TokenizedDataset
 from keras_bert.utils.errors import InputError
 
@@ -27,7 +28,10 @@ def count_classes(dataset: TokenizedDataset, class_count: int) -> np.ndarray | N
 
 
 def apply_class_weights(
-    dataset: TokenizedDataset, labels: Sequence[str], class_weight: str | Mapping[Any, float]
+    dataset: TokenizedDataset,
+    labels: Sequence[str],
+    class_weight: str | Mapping[Any, float],
+    problem_type: str | None = None,
 ) -> TokenizedDataset:
     """Returns `dataset` with weighted targets.
 
@@ -38,11 +42,15 @@ def apply_class_weights(
         labels: The task's label names.
         class_weight: `balanced`, which gives all classes the same total weight, or weights by
             label name or index. A class without a weight has 1.
+        problem_type: A classifier's problem type, which tells what a dense label matrix means.
     """
-    counts = count_classes(dataset, len(labels))
+    targets, counts = dataset.targets, count_classes(dataset, len(labels))
+    is_matrix = targets.ndim == 2
+    if is_matrix and len(labels) > 1 and problem_type in (SINGLE_LABEL, MULTI_LABEL):
+        counts = np.asarray(targets.sum(axis=0))
     if counts is None:
         raise InputError("`class_weight` needs a classifier with several labels, or a tagger.")
-    is_multi_label = dataset.targets.ndim == 2
+    is_multi_label = is_matrix and problem_type != SINGLE_LABEL
     if class_weight != BALANCED:
         weights = _parse_class_weights(class_weight, list(labels))
     elif is_multi_label:
@@ -53,7 +61,8 @@ def apply_class_weights(
     if is_multi_label:
         return dataclasses.replace(dataset, constants={POSITIVE_WEIGHT: weights})
     factors = 1 if dataset.weights is None else dataset.weights
-    return dataclasses.replace(dataset, weights=weights[dataset.targets] * factors)
+    target_weights = targets @ weights if is_matrix else weights[targets]
+    return dataclasses.replace(dataset, weights=target_weights * factors)
 
 
 def _parse_class_weights(class_weight: Any, labels: list[str]) -> np.ndarray:

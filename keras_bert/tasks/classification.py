@@ -14,8 +14,18 @@ from keras_bert.data.labels import MULTI_LABEL, REGRESSION
 from keras_bert.data.prediction import Model
 from keras_bert.tasks import metrics
 from keras_bert.tasks.inference import InferenceGraph, Signature, Tensors
+from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record, encode_utf8
+
+
+def create_inputs(examples: Sequence[TextExample]) -> Tensors:
+    """Returns the inputs of a classifier's `preprocess` for `examples`."""
+    return {
+        "text": create_text_tensor([example.text for example in examples]),
+        "text_pair": create_text_tensor([example.pair or "" for example in examples]),
+        "is_pair": tf.constant([example.pair is not None for example in examples]),
+    }
 
 
 def encode_targets(metadata: ModelMetadata, examples: Sequence[TextExample]) -> Any:

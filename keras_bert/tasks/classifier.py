@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -24,9 +25,10 @@ from keras_bert.tasks.base import Task
 from keras_bert.tasks.early_exit import EarlyExitTask
 from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tasks.long_text import EncodingContext, encode_texts, pool_windows, validate_mode
-from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import sequences
 from keras_bert.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 # Keras's losses find the logits behind its own activations, whatever `from_logits` says.
 _ACTIVATIONS = {
@@ -54,7 +56,8 @@ class Classifier(EarlyExitTask):
         long_text: `truncate`, `head_tail` or `windows`; see `long_text.encode_texts`. The logits
             of windows are averaged, except that a sigmoid takes their maximum.
         target_mean, target_scale: A regression predicts `head * target_scale + target_mean`, so
-            its head learns standardized targets. A model directory has them merged into the head.
+            its head learns standardized targets. They are the initial value of a non-trainable
+            weight, which training sets. A model directory has them merged into the head.
     """
 
     task_name = "classify"
@@ -95,9 +98,26 @@ class Classifier(EarlyExitTask):
             if value not in choices:
                 raise InputError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
         self.activation, self.long_text = activation, validate_mode(long_text)
-        self.target_mean, self.target_scale = target_mean, target_scale
+        self.target_statistics: Any = None
+        if self.problem_type == REGRESSION:
+            self.target_statistics = self.add_weight(
+                (2,), "zeros", "float32", trainable=False, autocast=False, name="target_statistics"
+            )
+            self.target_statistics.assign([target_mean, target_scale])
+        elif (target_mean, target_scale) != (0, 1):
+            raise InputError("`target_mean` and `target_scale` apply only to a regression.")
         input_size = self.head_input_count * self.encoder.config.hidden_size
         self.head = self.encoder.create_head(str(self.head_name), len(self.labels), input_size)
+
+    @property
+    def target_mean(self) -> float:
+        """The value that a regression adds to its scaled head."""
+        return 0.0 if self.target_statistics is None else float(self.target_statistics.numpy()[0])
+
+    @property
+    def target_scale(self) -> float:
+        """The factor of a regression's head."""
+        return 1.0 if self.target_statistics is None else float(self.target_statistics.numpy()[1])
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Joins `text` and `text_pair`. `is_pair` marks the rows that have both."""
@@ -118,9 +138,10 @@ class Classifier(EarlyExitTask):
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
     ) -> tf.Tensor:
         logits = self.head(self.compute_head_inputs(hidden_states, batch, seed), seed=seed)
-        if (self.target_mean, self.target_scale) == (0, 1):
+        if self.target_statistics is None:
             return logits
-        return tf.cast(logits, tf.float32) * self.target_scale + self.target_mean
+        mean, scale = tf.unstack(self.target_statistics.value)
+        return tf.cast(logits, tf.float32) * scale + mean
 
     def activate(self, outputs: tf.Tensor) -> tf.Tensor:
         return _ACTIVATIONS[self.activation or _DEFAULT_ACTIVATIONS[self.problem_type]](outputs)
@@ -153,6 +174,8 @@ class Classifier(EarlyExitTask):
                     stored_settings if problem_type == stored_type == MULTI_LABEL else {}
                 )
         encoder = label_parsing.infer_label_encoder(examples, problem_type, label_names)
+        if label_names and encoder.problem_type == REGRESSION:
+            raise InputError("`labels` does not apply to a regression: remove it.")
         is_same_type = stored_type in (None, encoder.problem_type)
         keeps_names = is_same_type and (
             sorted(names) == sorted(encoder.names) or len(names) == len(encoder.names) == 1
@@ -161,13 +184,17 @@ class Classifier(EarlyExitTask):
         return {"labels": labels, "problem_type": encoder.problem_type, "activation": None}
 
     def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
-        """Standardizes a regression's targets, or starts new sigmoids at their labels' odds."""
+        """Standardizes a regression's targets."""
         if self.problem_type == REGRESSION and len(self.labels) == 1:
             self._standardize_targets(examples, teacher)
-        elif self.problem_type == MULTI_LABEL and teacher is None and self.has_untrained_head():
+
+    def initialize_output_bias(self, dataset: TokenizedDataset) -> None:
+        """Starts new sigmoids at their labels' odds."""
+        if self.problem_type == MULTI_LABEL and self.has_untrained_head():
             # From a bias of 0, the encoder would spend its first steps learning these constants.
-            counts = np.asarray(self.encode_targets(examples, labeled=True).sum(axis=0))
-            self.head.bias.assign(np.log((counts + 1) / (len(examples) - counts + 1)))
+            counts, bias = np.asarray(dataset.targets.sum(axis=0)), self.head.bias.numpy()
+            log_odds = np.log((counts + 1) / (dataset.targets.shape[0] - counts + 1))
+            self.head.bias.assign(np.where(bias == 0, log_odds, bias))
 
     def _standardize_targets(self, examples: Sequence[Any], teacher: Task | None) -> None:
         step = -(-len(examples) // _SCALE_SAMPLE_SIZE)
@@ -185,26 +212,25 @@ class Classifier(EarlyExitTask):
             shift = (slope * self.target_mean + intercept - mean) / scale
             self.head.kernel.assign(self.head.kernel.numpy() * factor)
             self.head.bias.assign(self.head.bias.numpy() * factor + shift)
-        self.target_mean, self.target_scale = mean, scale
+        self.target_statistics.assign([mean, scale])
 
     def tokenize_examples(
         self, examples: Sequence[TextExample], labeled: bool = True
     ) -> TokenizedDataset:
         """Each window is an item with the label of its text."""
+        targets = self.encode_targets(examples, labeled)
+        dataset = self.tokenize_texts(examples)
+        return dataclasses.replace(dataset, targets=targets[dataset.targets])
+
+    def tokenize_texts(self, examples: Sequence[TextExample]) -> TokenizedDataset:
+        """Returns the items of `examples`, each with the index of its example as the target."""
 
         def tokenize(indices: Sequence[int]) -> tuple[sequences.Sequences, np.ndarray]:
-            part = [examples[index] for index in indices]
-            inputs = {
-                "text": create_text_tensor([example.text for example in part]),
-                "text_pair": create_text_tensor([example.pair or "" for example in part]),
-                "is_pair": tf.constant([example.pair is not None for example in part]),
-            }
+            inputs = classification.create_inputs([examples[index] for index in indices])
             joined, (_, rows), _ = self.preprocess(inputs)
             return joined, np.array(indices)[slice(None) if rows is None else rows.numpy()]
 
-        targets = self.encode_targets(examples, labeled)
-        dataset = TokenizedDataset.build(range(len(examples)), tokenize)
-        return dataclasses.replace(dataset, targets=targets[dataset.targets])
+        return TokenizedDataset.build(range(len(examples)), tokenize)
 
     def encode_targets(self, examples: Sequence[TextExample], labeled: bool) -> Any:
         """Returns the loss's target for each example, or zeros unless `labeled`."""
@@ -230,7 +256,8 @@ class Classifier(EarlyExitTask):
     ) -> tf.Tensor:
         if self.problem_type == SINGLE_LABEL:
             return losses.compute_kl_divergence(outputs, teacher_outputs)
-        return tf.reduce_mean(tf.square((outputs - teacher_outputs) / self.target_scale), 1)
+        scale = 1.0 if self.target_statistics is None else self.target_statistics[1]
+        return tf.reduce_mean(tf.square((outputs - teacher_outputs) / scale), 1)
 
     @classmethod
     def evaluate_examples(
@@ -240,9 +267,24 @@ class Classifier(EarlyExitTask):
 
     def get_settings(self) -> dict[str, Any]:
         settings = {"labels": list(self.labels), "problem_type": self.problem_type}
-        optional = {"activation": None, "target_mean": 0, "target_scale": 1}
-        changed = [name for name, default in optional.items() if getattr(self, name) != default]
-        return settings | {name: getattr(self, name) for name in changed} | super().get_settings()
+        activation = {"activation": self.activation} if self.activation else {}
+        return settings | activation | super().get_settings()
+
+    def describe_outputs(self) -> dict[str, Any]:
+        return {"problem_type": self.problem_type} | super().describe_outputs()
+
+    def load_own_variables(self, store: Any) -> None:
+        values = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        if not values and self.target_statistics is not None:
+            # Before format version 3, only the config of a `.keras` file had the statistics.
+            values = {"0": self.target_statistics.numpy()}
+            if self.has_untrained_head() and (self.target_mean, self.target_scale) == (0, 1):
+                logger.warning(
+                    "This weights file lacks the scale of the regression. If `fit` trained it, "
+                    "create the model with the `target_mean` and the `target_scale` (standard "
+                    "deviation) of the training targets."
+                )
+        super().load_own_variables(values)
 
     @classmethod
     def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_bert.tasks import defaults, keras_inputs, keras_objective
 from keras_bert.tasks.keras_inference import KerasInferenceMixin
+from keras_bert.tasks.keras_inputs import BatchLimit
 from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.keras_loop import EpochData, KerasLoop, Logs
@@ -58,12 +59,14 @@ class KerasTrainingMixin(KerasInferenceMixin):
         for name, value in unsupported.items():
             if value:
                 raise InputError(f"The task {self.task_name} does not support `{name}`.")
+        if isinstance(loss, keras.losses.Loss) and loss.reduction in (None, "none", "sum"):
+            raise InputError(f"The `reduction` of `loss` must be a mean; received {loss.reduction}.")
         if self.dense_targets and metrics is None and weighted_metrics is None:
             metrics = [keras_objective.DEFAULT_METRICS[self.problem_type]]
         config, strategy = TrainingConfig(), self.distribute_strategy
         with strategy.scope():
             if optimizer is None:
-                optimizer = create_optimizer(config, defaults.get_default_learning_rate(self))
+                optimizer = create_optimizer(config, self._get_default_learning_rate())
                 optimizer.name = _DEFAULT_OPTIMIZER_NAME
             if isinstance(optimizer, BertOptimizer):
                 optimizer.use_loss_scale |= auto_scale_loss and self.compute_dtype == "float16"
@@ -127,7 +130,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
                 iterator of `(x, y)`, which is read into memory.
             y: Label names or indices, numbers, entities or answers, depending on the task.
             batch_size: The number of examples in one update, over all replicas.
-            shuffle: Has no effect: each batch samples every band of lengths, in a seeded order.
+            shuffle: Must be True: each batch samples every band of lengths, in a seeded order.
             class_weight: `"balanced"`, or weights by label name or index.
             gradient_accumulation_steps: The number of micro-batches in each batch.
             random_seed: Seeds the order of the examples and the dropout masks.
@@ -137,8 +140,29 @@ class KerasTrainingMixin(KerasInferenceMixin):
         """
         if not 0 <= validation_split < 1:
             raise InputError(f"`validation_split` must be in [0, 1); received {validation_split}.")
-        max_batches = steps_per_epoch and steps_per_epoch * epochs
-        examples = self.read_fit_data(x, y, sample_weight, max_batches=max_batches)
+        if not shuffle:
+            raise InputError(
+                "`shuffle=False` is not supported: each batch samples every band of lengths. "
+                "Remove it; `random_seed` fixes the order."
+            )
+        keras_inputs.check_counts(
+            batch_size=batch_size,
+            steps_per_epoch=steps_per_epoch,
+            validation_steps=validation_steps,
+            validation_batch_size=validation_batch_size,
+        )
+        if validation_data is not None and validation_split:
+            raise InputError("Pass only one of `validation_split` and `validation_data`.")
+        if validation_data is None and not validation_split:
+            for name, is_set in [
+                ("validation_steps", validation_steps is not None),
+                ("validation_batch_size", validation_batch_size is not None),
+                ("validation_freq", validation_freq != 1),
+            ]:
+                if is_set:
+                    raise InputError(f"`{name}` needs `validation_data` or `validation_split`.")
+        limit = BatchLimit(steps_per_epoch and steps_per_epoch * epochs, batch_size)
+        examples = self.read_fit_data(x, y, sample_weight, limit=limit)
         config = self._create_training_config(
             batch_size or examples.batch_size,
             gradient_accumulation_steps=gradient_accumulation_steps,
@@ -149,7 +173,10 @@ class KerasTrainingMixin(KerasInferenceMixin):
             parts = validation_data if type(validation_data) in (tuple, list) else [validation_data]
             if len(parts) > 3 or any(isinstance(part, str) for part in parts):
                 parts = [validation_data]  # It is `x` alone.
-            validation_examples = self.read_fit_data(*parts, max_batches=validation_steps)
+            limit = BatchLimit(validation_steps, validation_batch_size)
+            validation_examples = self.read_fit_data(*parts, limit=limit)
+            if validation_steps:  # They count the batches of a dataset.
+                validation_batch_size = validation_batch_size or validation_examples.batch_size
         elif validation_split:
             examples, validation_examples = examples.split(1 - validation_split)
 
@@ -185,7 +212,8 @@ class KerasTrainingMixin(KerasInferenceMixin):
         return_dict: bool = False,
     ) -> Any:
         """Returns the loss and the compiled metrics. The arguments are as in `fit`."""
-        examples = self.read_fit_data(x, y, sample_weight, max_batches=steps)
+        keras_inputs.check_counts(batch_size=batch_size, steps=steps)
+        examples = self.read_fit_data(x, y, sample_weight, limit=BatchLimit(steps, batch_size))
         config = self._create_training_config(batch_size or examples.batch_size)
         epoch_data = self.create_fit_objective(examples, config)
         loop = self._create_loop(config, callbacks, verbose, 1, steps or epoch_data.steps_per_epoch)
@@ -196,10 +224,10 @@ class KerasTrainingMixin(KerasInferenceMixin):
         return [loss, *logs.values()] if logs else loss
 
     def read_fit_data(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, max_batches: int | None
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, limit: BatchLimit
     ) -> Any:
         """Returns the data arguments of `fit` as `keras_objective.Examples`."""
-        data = keras_inputs.read_data(self, x, y, sample_weight, max_batches)
+        data = keras_inputs.read_data(self, x, y, sample_weight, limit)
         return keras_objective.convert_data(self, data)
 
     def create_fit_objective(
@@ -211,6 +239,10 @@ class KerasTrainingMixin(KerasInferenceMixin):
     ) -> EpochData:
         """Tokenizes `examples`. The objective applies no dropout when its seed is None."""
         return keras_objective.create_epoch_data(self, examples, config, class_weight, is_training)
+
+    def _get_default_learning_rate(self, step_count: int = 1) -> float:
+        is_head_only = defaults.is_encoder_frozen(self, self.trainable_weights)
+        return defaults.get_default_learning_rate(self, step_count, is_head_only)
 
     def _create_training_config(self, batch_size: int | None, **fields: Any) -> TrainingConfig:
         if not self.compiled:
@@ -242,7 +274,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
         ):
             return None
         peak_rate = float(optimizer.learning_rate.numpy())
-        is_unchanged = np.float32(defaults.get_default_learning_rate(self)) == peak_rate
+        is_unchanged = math.isclose(self._get_default_learning_rate(), peak_rate, rel_tol=1e-6)
         if optimizer.name == _DEFAULT_OPTIMIZER_NAME and is_unchanged:
-            peak_rate = defaults.get_default_learning_rate(self, step_count)
+            peak_rate = self._get_default_learning_rate(step_count)
         return LinearSchedule(peak_rate, step_count, round(defaults.WARMUP_PROPORTION * step_count))

@@ -79,26 +79,54 @@ class KerasInferenceMixin(keras.Model):
         steps: int | None = None,
         callbacks: Any = None,
     ) -> Any:
-        """Runs the task on raw text. Batches are sized by tokens, so `batch_size` has no effect.
+        """Runs the task on raw text.
+
+        Args:
+            x: The inputs, as in `fit`.
+            batch_size: The number of inputs in one step. By default, all of them in one step, or
+                32 with `steps`. Within a step, micro-batches are sized by tokens.
+            verbose: 1 or 2 reports the progress, as in Keras. By default, nothing is printed.
+            steps: The number of steps to run. By default, as many as `x` has.
+            callbacks: Keras callbacks.
 
         Returns:
             A classifier's scores or an embedder's vectors, as a `[texts, units]` array. For any
             other task, the records of `infer`.
         """
         self.check_trained()
-        texts, inputs = keras_inputs.get_infer_arguments(
-            self, keras_inputs.read_data(self, x, max_batches=steps).x
-        )
+        keras_inputs.check_counts(batch_size=batch_size, steps=steps)
+        data = keras_inputs.read_data(self, x, limit=keras_inputs.BatchLimit(steps, batch_size))
+        example_count = keras_inputs.count_examples(data.x) or 1
+        default_size = data.batch_size or keras_inputs.DEFAULT_BATCH_SIZE
+        batch_size = batch_size or (default_size if steps else example_count)
+        starts = range(0, example_count, batch_size)[:steps]
         model: Any = self
         strategy = self.distribute_strategy
         is_tpu = distribution.get_device_type(strategy) == "TPU"
         # A multi-task model has no single `forward`, and runs on the first local device.
         if (strategy.num_replicas_in_sync > 1 or is_tpu) and not self.metadata.tasks:
             model = DistributedModel(self, TrainingConfig(xla=self._use_xla), strategy)
-        callbacks = keras.callbacks.CallbackList(callbacks, model=self)
+        if not isinstance(callbacks, keras.callbacks.CallbackList):
+            parameters = {"verbose": verbose, "epochs": 1, "steps": len(starts)}
+            has_progress_bar = verbose not in (0, "auto")
+            callbacks = keras.callbacks.CallbackList(
+                callbacks, False, has_progress_bar, self, **parameters
+            )
+        self.stop_predicting, records = False, []
         callbacks.on_predict_begin()
-        records = model.infer(*texts, **inputs)
+        for step, start in enumerate(starts):
+            callbacks.on_predict_batch_begin(step)
+            batch = keras_inputs.slice_examples(data.x, slice(start, start + batch_size))
+            texts, inputs = keras_inputs.get_infer_arguments(self, batch)
+            batch_records = model.infer(*texts, **inputs)
+            records += batch_records
+            callbacks.on_predict_batch_end(step, {"outputs": self._convert_records(batch_records)})
+            if self.stop_predicting:
+                break
         callbacks.on_predict_end()
+        return self._convert_records(records)
+
+    def _convert_records(self, records: list[Any]) -> Any:
         if not self.has_row_output:
             return records
         if self.dense_targets:

@@ -16,6 +16,7 @@ from keras_bert.data.labels import LabelEncoder
 from keras_bert.tasks.text_inputs import get_text_columns
 from keras_bert.utils.errors import InputError
 
+DEFAULT_BATCH_SIZE = 32  # As in Keras.
 # The keys of a dict input that every task accepts, besides those of its own signatures.
 _COLUMN_NAMES = (("text", "text_pair"), ("question", "context"), ("text", "text_pair", "negative"))
 
@@ -35,23 +36,34 @@ class PythonData(NamedTuple):
     batch_size: int | None = None
 
 
+class BatchLimit(NamedTuple):
+    """The part of a source of batches to read.
+
+    Attributes:
+        batch_count: The number of batches, or None for all.
+        batch_size: The number of examples in each, or None for the source's own.
+    """
+
+    batch_count: int | None = None
+    batch_size: int | None = None
+
+
 def read_data(
-    task: Any, x: Any, y: Any = None, sample_weight: Any = None, max_batches: int | None = None
+    task: Any, x: Any, y: Any = None, sample_weight: Any = None, limit: BatchLimit | None = None
 ) -> PythonData:
     """Reads lists, arrays, tensors, pandas objects, or any source of batches into memory.
 
     Args:
         task: The `Task`, whose signatures name the keys of a dict input.
         x, y, sample_weight: As in `keras.Model.fit`.
-        max_batches: The number of batches to read from a `tf.data.Dataset`, `PyDataset` or
-            iterator. By default, all of them.
+        limit: How much of a `tf.data.Dataset`, `PyDataset` or iterator to read. By default, all.
     """
     if x is None or isinstance(x, str | bytes):
         raise InputError(f"`x` must be a list of texts; received {type(x).__name__}.")
     if isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator):
         if y is not None or sample_weight is not None:
             raise InputError("`y` and `sample_weight` must be part of the dataset `x`.")
-        return _read_batches(task, x, max_batches)
+        return _read_batches(task, x, limit or BatchLimit())
     x = order_columns(task, x)
     is_columns = isinstance(x, tuple) and x and not isinstance(x[0], str | bytes)
     x = tuple(map(convert_to_python, x)) if is_columns else convert_to_python(x)
@@ -61,6 +73,23 @@ def read_data(
     if len(set(lengths)) > 1:
         raise InputError(f"`x`, `y` and `sample_weight` must have equal lengths; got {lengths}.")
     return data
+
+
+def check_counts(**counts: int | None) -> None:
+    """Raises `InputError` unless each of the arguments `counts` is None or at least 1."""
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise InputError(f"`{name}` must be at least 1; received {count}.")
+
+
+def count_examples(x: Any) -> int:
+    """Returns the number of examples in `x`, which is a `PythonData.x`."""
+    return len(x[0] if isinstance(x, tuple) else x)
+
+
+def slice_examples(x: Any, rows: slice) -> Any:
+    """Returns the `rows` of `x`, which is a `PythonData.x`."""
+    return tuple(column[rows] for column in x) if isinstance(x, tuple) else x[rows]
 
 
 def order_columns(task: Any, x: Any) -> Any:
@@ -113,20 +142,23 @@ def _is_target_row(row: Any, label_count: int) -> bool:
     return is_row and all(isinstance(value, float) or value in (0, 1) for value in row)
 
 
-def _read_batches(task: Any, source: Any, max_batches: int | None) -> PythonData:
-    is_batched = True
+def _read_batches(task: Any, source: Any, limit: BatchLimit) -> PythonData:
+    is_batched, max_batches = True, limit.batch_count
     if isinstance(source, tf.data.Dataset):
         if source.cardinality() == tf.data.INFINITE_CARDINALITY and max_batches is None:
             raise InputError("The dataset is infinite: pass `steps_per_epoch` or `steps`.")
         is_batched = all(spec.shape.rank != 0 for spec in tf.nest.flatten(source.element_spec))
         if not is_batched:
-            source = source.ragged_batch(32)
+            source = source.ragged_batch(DEFAULT_BATCH_SIZE)
     elif isinstance(source, keras.utils.PyDataset):
         source = map(source.__getitem__, range(source.num_batches or max_batches or 0))
-    batches = [
-        read_data(task, *_unpack_batch(task, batch))
-        for batch in itertools.islice(source, max_batches)
-    ]
+    batches, example_count = [], 0
+    for batch in source:
+        batches.append(read_data(task, *_unpack_batch(task, batch)))
+        example_count += count_examples(batches[-1].x)
+        batch_count = example_count // limit.batch_size if limit.batch_size else len(batches)
+        if max_batches and batch_count >= max_batches:
+            break
     if not batches:
         raise InputError("The dataset `x` is empty.")
 
@@ -135,10 +167,11 @@ def _read_batches(task: Any, source: Any, max_batches: int | None) -> PythonData
             return tuple(map(concatenate, zip(*parts, strict=True)))
         return None if parts[0] is None else list(itertools.chain.from_iterable(parts))
 
-    first_x = batches[0].x
-    batch_size = len(first_x[0] if isinstance(first_x, tuple) else first_x)
     x, y, sample_weight = concatenate([tuple(batch[:3]) for batch in batches])
-    return PythonData(x, y, sample_weight, batch_size if is_batched and batches[1:] else None)
+    # The only batch of a source may be a partial one.
+    has_batch_size = is_batched and (len(batches) > 1 or max_batches == 1)
+    batch_size = count_examples(batches[0].x) if has_batch_size else None
+    return PythonData(x, y, sample_weight, batch_size)
 
 
 def _unpack_batch(task: Any, batch: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +13,16 @@ import tensorflow as tf
 
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import PackedBatchSampler, TokenizedDataset
-from keras_bert.tasks import class_weights, keras_inputs
+from keras_bert.layers import packing
+from keras_bert.tasks import class_weights, classification, keras_inputs
+from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.tasks.long_text import WINDOWS
 from keras_bert.tasks.objective import create_objective
+from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.keras_loop import EpochData
-from keras_bert.training.objective import Tensors
+from keras_bert.training.objective import Arrays, Objective, Tensors
 from keras_bert.utils.errors import InputError
 
 DEFAULT_METRICS = {
@@ -25,6 +30,13 @@ DEFAULT_METRICS = {
     MULTI_LABEL: "binary_accuracy",
     REGRESSION: "mean_absolute_error",
 }
+# The metrics that take a label matrix, and have no form for class indices.
+_ONE_HOT_METRICS = (
+    keras.metrics.FBetaScore,
+    keras.metrics.CategoricalAccuracy,
+    keras.metrics.TopKCategoricalAccuracy,
+    keras.metrics.CategoricalCrossentropy,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +76,8 @@ def convert_data(task: Any, data: keras_inputs.PythonData) -> Examples:
     if not examples:
         raise InputError("`x` has no examples.")
     weights = None if data.sample_weight is None else np.array(data.sample_weight, np.float32)
+    if weights is not None and not (weights.ndim == 1 and np.all((weights >= 0) & np.isfinite(weights))):
+        raise InputError("`sample_weight` must have one number of at least 0 for each example.")
     return Examples(examples, targets, weights, data.batch_size)
 
 
@@ -79,18 +93,19 @@ def create_epoch_data(
         class_weight: See `class_weights.apply_class_weights`.
         is_training: Whether the examples are for training, and so set the scale of the targets.
     """
-    if is_training and examples.targets is None and class_weight is None:
-        task.adapt_to_examples(examples.examples)
-    dataset = task.tokenize_examples(examples.examples, examples.targets is None)
-    if examples.targets is not None:
-        dataset = dataclasses.replace(dataset, targets=examples.targets)
-    if examples.weights is not None:
-        if dataset.per_token or examples.weights.shape != (len(dataset.lengths),):
-            raise InputError(f"`sample_weight` does not fit the targets of task {task.task_name}.")
-        dataset = dataclasses.replace(dataset, weights=examples.weights)
-    if class_weight is not None:
-        dataset = class_weights.apply_class_weights(dataset, task.labels, class_weight)
     shard_count = distribution.count_shards(config, task.distribute_strategy)
+    if not is_training and task.dense_targets and task.long_text == WINDOWS:
+        return _create_pooled_evaluation(task, examples, config.train_batch_size, shard_count)
+    if is_training and examples.targets is None:
+        task.adapt_to_examples(examples.examples)
+    dataset = _tokenize_examples(task, examples)
+    if class_weight is not None:
+        problem_type = getattr(task, "problem_type", None)
+        dataset = class_weights.apply_class_weights(
+            dataset, task.labels, class_weight, problem_type
+        )
+    elif is_training:
+        task.initialize_output_bias(dataset)
     is_cpu = distribution.get_device_type(task.distribute_strategy) == "CPU"
     sampler = PackedBatchSampler(
         dataset,
@@ -102,6 +117,61 @@ def create_epoch_data(
     loss_fn = _create_classifier_loss(task, dataset) if task.dense_targets else None
     objective = create_objective(task, sampler, compute_example_loss=loss_fn)
     return EpochData(objective, sampler.steps_per_epoch)
+
+
+def _tokenize_examples(task: Any, examples: Examples) -> TokenizedDataset:
+    """Returns the items of `examples`, each with the target and the weight of its example."""
+    dataset = task.tokenize_examples(examples.examples, examples.targets is None)
+    if examples.targets is None and examples.weights is None:
+        return dataset
+    rows: Any = slice(None)
+    if dataset.per_token or len(dataset.lengths) != len(examples.examples):
+        if not task.dense_targets:
+            raise InputError(f"`sample_weight` does not fit the targets of task {task.task_name}.")
+        rows = task.tokenize_texts(examples.examples).targets
+    fields = {"targets": examples.targets, "weights": examples.weights}
+    changes: dict[str, Any] = {name: x[rows] for name, x in fields.items() if x is not None}
+    return dataclasses.replace(dataset, **changes)
+
+
+def _create_pooled_evaluation(
+    task: Any, examples: Examples, batch_size: int, shard_count: int
+) -> EpochData:
+    """Returns an objective that scores each text by the pooled logits of its windows.
+
+    The number of windows varies, so the host computes the logits as `infer` does, on all layers.
+    """
+    example_count, shard_size = len(examples.examples), batch_size // shard_count
+    targets = examples.targets
+    if targets is None:
+        targets = task.encode_targets(examples.examples, labeled=True)
+    dataset = TokenizedDataset(*[np.zeros(0)] * 3, targets)
+    weights = np.ones(example_count, np.float32) if examples.weights is None else examples.weights
+
+    def run_micro_batch(sequences: Sequences, features: Tensors) -> tf.Tensor:
+        return task.forward(packing.pack(sequences) | features)
+
+    graph = InferenceGraph(
+        task, run_sequences=functools.partial(packing.map_micro_batches, run_micro_batch)
+    )
+    predict = tf.function(graph.predict, autograph=False)
+
+    def get_batch(step: int, shard: int) -> Arrays:
+        positions = step * batch_size + shard * shard_size + np.arange(shard_size)
+        rows = np.minimum(positions, example_count - 1)
+        inputs = classification.create_inputs([examples.examples[row] for row in rows])
+        return {
+            "logits": predict(inputs)["logits"].numpy(),
+            "targets": dataset.get_targets(rows),
+            "target_weights": weights[rows] * (positions < example_count),
+        }
+
+    loss_fn = _create_classifier_loss(task, dataset)
+
+    def compute_losses(batch: Tensors, seed: tf.Tensor | None) -> Tensors:
+        return {"target": tf.reduce_sum(loss_fn(batch, batch["logits"]) * batch["target_weights"])}
+
+    return EpochData(Objective([], get_batch, compute_losses), -(-example_count // batch_size))
 
 
 def _create_classifier_loss(
@@ -119,9 +189,9 @@ def _create_classifier_loss(
     def compute_example_loss(batch: Tensors, outputs: tf.Tensor) -> tf.Tensor:
         targets, weights, scores = batch["targets"], batch["target_weights"], task.activate(outputs)
         for metric in plain_metrics:  # The rows that pad an epoch's last batch have weight 0.
-            metric.update_state(targets, scores, tf.cast(weights > 0, tf.float32))
+            _update_metric(metric, targets, scores, tf.cast(weights > 0, tf.float32))
         for metric in weighted_metrics:
-            metric.update_state(targets, scores, weights)
+            _update_metric(metric, targets, scores, weights)
         if loss_fn is None:
             return task.compute_example_loss(batch, outputs)
         losses = loss_fn(targets, scores)
@@ -135,8 +205,20 @@ def _build_metrics(task: Any, targets: np.ndarray) -> tuple[list[Any], list[Any]
     groups = [metric for metric in task.metrics if hasattr(metric, "metrics")]
     if not groups:
         return [], []
-    if not groups[0].built:
-        with task.distribute_strategy.scope():
-            groups[0].build(tf.constant(targets), tf.zeros([1, len(task.labels)]))
+    example = tf.constant(targets), tf.zeros([1, len(task.labels)])
+    with task.distribute_strategy.scope():
+        if not groups[0].built:
+            groups[0].build(*example)
+        # Some metrics create their variables in their first update, which this scope discards.
+        with keras.StatelessScope():
+            for metric in groups[0].metrics:
+                _update_metric(metric, *example, tf.ones([1]))
     plain_count = len(task.get_compile_config()["metrics"] or ())
     return groups[0].metrics[:plain_count], groups[0].metrics[plain_count:]
+
+
+def _update_metric(metric: Any, targets: tf.Tensor, scores: tf.Tensor, weights: tf.Tensor) -> None:
+    needs_matrix = isinstance(metric, _ONE_HOT_METRICS) or getattr(metric, "multi_label", False)
+    if needs_matrix and targets.shape.rank == 1:
+        targets = tf.one_hot(targets, scores.shape[1])
+    metric.update_state(targets, scores, weights)

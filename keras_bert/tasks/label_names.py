@@ -19,20 +19,35 @@ def validate_labels(labels: Iterable[object] | None) -> list[str]:
     return names
 
 
-def can_reuse_head(checkpoint: Checkpoint, stored: Sequence[str], labels: Sequence[object]) -> bool:
-    """Returns whether a head for the `stored` labels predicts `labels`, and logs if it does not.
+def are_same_labels(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Returns whether `first` equals `second`. Placeholders such as LABEL_0 match any names."""
+    if len(first) != len(second):
+        return False
+    lists = list(first), list(second)
+    return lists[0] == lists[1] or _create_placeholders(len(first)) in lists
 
-    Placeholders such as LABEL_0 match any names.
+
+def match_outputs(
+    checkpoint: Checkpoint, stored: Sequence[str], labels: Sequence[object]
+) -> dict[int, int]:
+    """Returns the index in `stored` of each of `labels` that it has, by the index in `labels`.
+
+    Stored placeholders such as LABEL_0 match any names. Labels that differ are logged, with the
+    name of `checkpoint`.
     """
-    if list(stored) in (validate_labels(labels), _create_placeholders(len(labels))):
-        return True
+    names = validate_labels(labels)
+    if list(stored) in (names, _create_placeholders(len(names))):
+        return {index: index for index in range(len(names))}
+    indices = {name: index for index, name in enumerate(stored)}
+    matches = {index: indices[name] for index, name in enumerate(names) if name in indices}
+    outcome = "its head is replaced by a new one"
+    if matches:
+        outcome = f"only the {len(matches)} that both have keep their weights"
     logger.info(
-        "The %d labels of %s differ from the %d requested, so its head is replaced by a new one.",
-        len(stored),
-        checkpoint.name,
-        len(labels),
+        f"The {len(stored)} labels of {checkpoint.name} differ from the {len(names)} requested, "
+        f"so {outcome}."
     )
-    return False
+    return matches
 
 
 def read_labels(checkpoint: Checkpoint) -> list[str]:

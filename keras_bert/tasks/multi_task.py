@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -22,6 +22,7 @@ from keras_bert.tasks.inference import (
     Signature,
     Tensors,
 )
+from keras_bert.tasks.keras_inputs import BatchLimit
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.keras_loop import EpochData
@@ -152,22 +153,27 @@ class MultiTask(Task):
                 signatures[_prefix_signature(name, key)] = task_graph.signatures[key]
         return signatures
 
+    def describe_outputs(self) -> dict[str, Any]:
+        """Keras stores the tasks by position, so their names must be in the same order."""
+        return {"tasks": list(self.tasks)}
+
     def check_trained(self) -> None:
         """Raises `InputError` if a task's head still has its random initial weights."""
         for task in self.tasks.values():
             task.check_trained()
 
     def read_fit_data(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, max_batches: int | None
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, limit: BatchLimit
     ) -> _ExamplesByTask:
         """Reads the data of each task that the dict `x` names."""
         if not (isinstance(x, Mapping) and x and x.keys() <= self.tasks.keys()):
             raise InputError(f"`x` must be a dict with keys among {list(self.tasks)}.")
-        y, sample_weight = y or {}, sample_weight or {}
+        y = _validate_by_task("y", y, x)
+        sample_weight = _validate_by_task("sample_weight", sample_weight, x)
         return _ExamplesByTask(
             {
                 name: self.tasks[name].read_fit_data(
-                    x[name], y.get(name), sample_weight.get(name), max_batches=max_batches
+                    x[name], y.get(name), sample_weight.get(name), limit=limit
                 )
                 for name in x
             }
@@ -181,11 +187,10 @@ class MultiTask(Task):
         is_training: bool = False,
     ) -> EpochData:
         """Shuffles the batches of all tasks into one epoch. `class_weight` is a dict by task."""
-        if not isinstance(class_weight or {}, Mapping):
-            raise InputError("`class_weight` must be a dict by task name.")
+        class_weight = _validate_by_task("class_weight", class_weight, examples.by_task)
         parts = [
             self.tasks[name].create_fit_objective(
-                task_examples, config, (class_weight or {}).get(name), is_training
+                task_examples, config, class_weight.get(name), is_training
             )
             for name, task_examples in examples.by_task.items()
         ]
@@ -263,6 +268,18 @@ def check_task_name(name: str) -> None:
             f"The task name {name!r} must start with a letter, have only ASCII letters, digits, "
             f"_ and -, and not be one of {', '.join(_RESERVED_NAMES)}."
         )
+
+
+def _validate_by_task(name: str, values: Any, task_names: Collection[str]) -> Mapping[str, Any]:
+    """Returns the argument `name` of `fit`, whose `values` must be keyed by `task_names`."""
+    if values is None:
+        return {}
+    if not (isinstance(values, Mapping) and values.keys() <= set(task_names)):
+        received = list(values) if isinstance(values, Mapping) else type(values).__name__
+        raise InputError(
+            f"`{name}` must be a dict with keys among {list(task_names)}; received {received}."
+        )
+    return values
 
 
 def _get_default_inputs(task: Task) -> list[str]:

@@ -186,9 +186,9 @@ class Pretrainer(MaskFiller):
         return super().evaluate(x, *args, **kwargs)
 
     def read_fit_data(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, max_batches: int | None
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, limit: keras_inputs.BatchLimit
     ) -> keras_objective.Examples:
-        data = keras_inputs.read_data(self, x, y, sample_weight, max_batches)
+        data = keras_inputs.read_data(self, x, y, sample_weight, limit)
         if data.y is not None or data.sample_weight is not None:
             raise InputError("Pretraining takes only documents: omit `y` and `sample_weight`.")
         if not all(isinstance(document, str) for document in data.x):

@@ -110,6 +110,8 @@ class SerializationMixin:
     ) -> Self:
         """Opens any model as this task, with a new head if it has no compatible one.
 
+        Of other `labels` than the model's, those that it has too keep their weights.
+
         Args:
             name: Any model that `keras_bert.load` opens.
             revision: The commit, tag or branch of a Hugging Face name.
@@ -131,8 +133,12 @@ class SerializationMixin:
         An `encoder` among `settings` replaces the checkpoint's, so that tasks can share one.
         """
         keep_head, stored = cls.has_head(checkpoint), cls.get_stored_settings(checkpoint)
+        stored_labels, matches = stored.get("labels", []), None
         if keep_head and "labels" in settings:
-            keep_head = label_names.can_reuse_head(checkpoint, stored["labels"], settings["labels"])
+            labels = label_names.validate_labels(settings["labels"])
+            matches = label_names.match_outputs(checkpoint, stored_labels, labels)
+            # One of several outputs is another problem type, which needs training.
+            keep_head = len(matches) == len(labels) >= min(len(stored_labels), 2)
             if not keep_head:
                 stored = {name: stored[name] for name in stored.keys() & set(cls.stored_settings)}
 
@@ -141,7 +147,10 @@ class SerializationMixin:
             encoder = conversion.build_task_encoder(checkpoint, cls.needs_pooler, dropout, dtype)
         task_class: Any = cls
         task = task_class(build_tokenizer(checkpoint), encoder, **stored | settings)
-        if task.head is not None:
+        task.set_learned_settings({k: v for k, v in stored.items() if k not in settings})
+        if matches:
+            _restore_outputs(checkpoint, task, len(stored_labels), matches)
+        elif task.head is not None:
             conversion.restore_head(checkpoint, task.head, keep_output=keep_head)
         if not keep_head:
             task.untrained_head = task._compute_head_digest()
@@ -228,6 +237,24 @@ class SerializationMixin:
     def _compute_head_digest(self) -> str:
         weight = self.head.kernel if hasattr(self.head, "kernel") else self.head.weights[0]
         return hashlib.sha256(weight.numpy().tobytes()).hexdigest()[:16]
+
+
+def _restore_outputs(
+    checkpoint: Checkpoint, task: Any, stored_count: int, matches: dict[int, int]
+) -> None:
+    """Restores the outputs of `task.head` that `matches` maps to the `stored_count` stored ones."""
+    head, stored_head = task.head, task.head
+    if stored_count != len(task.labels):
+        stored_head = task.encoder.create_head(task.head_name, stored_count, head.kernel.shape[0])
+    initial_values = head.get_weights()
+    conversion.restore_head(checkpoint, stored_head, keep_output=True)
+    rows = zip(head.weights, initial_values, stored_head.get_weights(), strict=True)
+    for weight, value, stored_value in rows:
+        if weight is head.kernel or weight is head.bias:
+            value[..., list(matches)] = stored_value[..., list(matches.values())]
+        else:  # The transform that all outputs share.
+            value = stored_value
+        weight.assign(value)
 
 
 def _has_unused_pooler(checkpoint: Checkpoint) -> bool:

@@ -6,10 +6,11 @@ with several workers. These loops keep its callback protocol and replace the res
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -63,16 +64,29 @@ class KerasLoop:
         Args:
             data: The training data.
             epochs: The zero-based epochs.
-            schedule: The learning rate of each step. If None, the optimizer's own applies.
+            schedule: The learning rate of each step, until a callback sets the optimizer's. If
+                None, the optimizer's own applies.
             validate: Returns the validation logs of an epoch, which may be empty.
         """
+        with contextlib.closing(_DefaultSchedule(self.model.optimizer, schedule)) as default:
+            self._run_epochs(data, epochs, default, validate)
+
+    def _run_epochs(
+        self,
+        data: EpochData,
+        epochs: range,
+        schedule: _DefaultSchedule,
+        validate: Callable[[int], Logs],
+    ) -> None:
         model, callbacks, step_count = self.model, self.callbacks, data.steps_per_epoch
         objective = _add_regularization(model, data.objective)
         train_step = TrainStep(objective, model.optimizer, self.config, model.distribute_strategy)
         read_metrics = _trace_metrics(model)
         model.stop_training, logs = False, None
         callbacks.on_train_begin()
-        epochs = range(compat.get_restored_epoch(model) or epochs.start, epochs.stop)
+        if restored_epoch := compat.get_restored_epoch(model):
+            epochs = range(restored_epoch, epochs.stop)
+            schedule.mark_initial_rate()
         # A later call continues with a new data order and new dropout masks.
         epoch_offset = max(int(model.optimizer.iterations.numpy()) // step_count - epochs.start, 0)
         for epoch in epochs:
@@ -82,8 +96,7 @@ class KerasLoop:
             for batches in self._prefetch(objective, first_step, step_count):
                 indices = [step - first_step for step in batches.steps]
                 callbacks.on_train_batch_begin(indices[0])
-                steps = (epoch * step_count + index for index in indices)
-                rates = list(map(schedule.get_learning_rate, steps)) if schedule else None
+                rates = schedule.get_rates(epoch * step_count + index for index in indices)
                 loss_sum += float(train_step(batches, rates)["loss"].sum())
                 logs = read_metrics() | {"loss": loss_sum / (indices[-1] + 1)}
                 callbacks.on_train_batch_end(indices[-1], logs)
@@ -146,6 +159,39 @@ class KerasLoop:
         return prefetch_batches(objective, spans, self.config, self.model.distribute_strategy)
 
 
+class _DefaultSchedule:
+    """Supplies the rates of `schedule` until a callback assigns the rate of `optimizer`.
+
+    The optimizer holds the next float32 after its initial rate meanwhile, so that an assignment of
+    the initial rate itself is detected too.
+    """
+
+    def __init__(self, optimizer: Any, schedule: LinearSchedule | None) -> None:
+        self._optimizer, self._schedule = optimizer, schedule
+        self._initial_rate = np.float32(optimizer.learning_rate.numpy() if schedule else 0)
+        self._marker = np.nextafter(self._initial_rate, np.float32(np.inf))
+        self.mark_initial_rate()
+
+    def mark_initial_rate(self) -> None:
+        """Replaces the initial rate by the marker, also after a backup has restored the former."""
+        if self._has_rate(self._initial_rate):
+            self._optimizer.learning_rate = self._marker
+
+    def get_rates(self, steps: Iterable[int]) -> list[float] | None:
+        """Returns the rate of each of `steps`, or None if the optimizer's own applies."""
+        if self._schedule is None or not self._has_rate(self._marker):
+            return None
+        return list(map(self._schedule.get_learning_rate, steps))
+
+    def close(self) -> None:
+        """Gives the optimizer its initial rate back, unless a callback has set another."""
+        if self._has_rate(self._marker):
+            self._optimizer.learning_rate = self._initial_rate
+
+    def _has_rate(self, rate: np.float32) -> bool:
+        return self._schedule is not None and self._optimizer.learning_rate.numpy() == rate
+
+
 def _add_regularization(
     model: keras.Model, objective: Objective | ObjectiveMixture
 ) -> ObjectiveMixture:
@@ -171,4 +217,4 @@ def _add_regularization(
 def _trace_metrics(model: keras.Model) -> Callable[[], Logs]:
     """Returns a function that reads the model's metrics in one call."""
     graph = tf.function(lambda: model.get_metrics_result(), autograph=False).get_concrete_function()
-    return lambda: {name: np.asarray(value).tolist() for name, value in graph().items()}
+    return lambda: {name: x.numpy() if x.shape.rank else float(x) for name, x in graph().items()}

@@ -204,11 +204,17 @@ class _ReplicaStep:
             )
             scaled_loss = self._optimizer.scale_loss(loss)
         weights = [variable.value for variable in self._objective.variables]
-        return loss, {
+        gradients = {
             index: tf.convert_to_tensor(gradient)  # An embedding's gradient is `IndexedSlices`.
             for index, gradient in enumerate(tape.gradient(scaled_loss, weights))
             if gradient is not None
         }
+        if not gradients:
+            raise InputError(
+                "Every weight that the loss depends on is frozen: lower `freeze_layers`, or make a "
+                "layer trainable."
+            )
+        return loss, gradients
 
     def _apply_gradients(self, gradients: Gradients, learning_rate: tf.Tensor | None) -> tf.Tensor:
         optimizer, values = self._optimizer, list(gradients.values())

@@ -5,7 +5,7 @@ from keras_bert.utils.errors import InputError
 # The newest version of each format that this release reads and writes.
 FORMAT_VERSIONS = {
     "model_directory": 1,
-    "keras_file": 2,
+    "keras_file": 3,
     "training_checkpoint": 2,
     "prepared_corpus": 1,
     "export": 1,

@@ -103,11 +103,12 @@ class FinetuningRun:
             )
         # A run of format version 1 trained on unscaled targets, and must continue on them.
         self._adapts = self._stored_config.get("adapts_to_examples", not self._stored_config)
-        if self._adapts and not config.class_weight:  # Class weights replace the label priors.
+        if self._adapts:
             task.adapt_to_examples(examples, None if self._labeled else self._teacher)
-        task.untrained_head = None  # A first step at a learning rate of 0 is evaluated too.
-
         dataset = task.tokenize_examples(examples, self._labeled)
+        if self._labeled and not config.class_weight:  # Class weights replace the label priors.
+            task.initialize_output_bias(dataset)
+        task.untrained_head = None  # A first step at a learning rate of 0 is evaluated too.
         if config.class_weight:
             if not self._labeled:
                 raise InputError("`class_weight` needs labels, which `train_file` lacks.")
@@ -160,8 +161,7 @@ class FinetuningRun:
             "train_file": self._digest,
             "task_name": self.task.task_name,
             "adapts_to_examples": self._adapts,
-            # Statistics of the targets follow from the data.
-            **{k: v for k, v in self.task.get_settings().items() if not k.startswith("target_")},
+            **self.task.get_settings(),
             **{k: getattr(self._task_config, k) for k in ("model", "revision", "max_seq_length")},
             **{name: getattr(self.config, name) for name in RESUME_FIELDS},
             **dataclasses.asdict(self.distillation_config),
@@ -206,7 +206,9 @@ class FinetuningRun:
             step_count = math.ceil((config.num_train_epochs or 1) * steps_per_epoch)
         learning_rate = self.training_config.learning_rate
         if learning_rate is None:
-            learning_rate = defaults.get_default_learning_rate(self.task, step_count)
+            weights = get_trainable_weights(self.task, config.freeze_layers)
+            is_head_only = defaults.is_encoder_frozen(self.task, weights)
+            learning_rate = defaults.get_default_learning_rate(self.task, step_count, is_head_only)
             learning_rate = stored.get("learning_rate", learning_rate)
         return LinearSchedule(
             learning_rate, step_count, round(config.warmup_proportion * step_count)

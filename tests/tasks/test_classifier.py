@@ -109,12 +109,12 @@ def test_adapt_to_examples_rescales_trained_head(regression):
     np.testing.assert_allclose(predict_values(regression), expected, rtol=1e-5)
 
 
-def test_adapt_to_examples_starts_sigmoids_at_label_frequencies(get_model_directory):
+def test_initialize_output_bias_starts_sigmoids_at_label_frequencies(get_model_directory):
     task = keras_bert.Classifier.from_pretrained(
         get_model_directory("embed"), labels=["rare", "usual"], problem_type=MULTI_LABEL
     )
     labels = [("usual", "rare") if i < 10 else ("usual",) if i < 150 else () for i in range(200)]
-    task.adapt_to_examples([TextExample("a", label=label) for label in labels])
+    task.initialize_output_bias(task.tokenize_examples([TextExample("a", label=x) for x in labels]))
     np.testing.assert_allclose(tf.sigmoid(task.head.bias), [0.05, 0.75], atol=0.01)
 
 
@@ -125,7 +125,7 @@ def test_multi_label_memory_is_below_dense_targets(get_model_directory):
         get_model_directory("embed"), labels=labels, problem_type=MULTI_LABEL
     )
     examples = [TextExample("a", label=(labels[i], labels[i + 1])) for i in range(row_count)]
-    task.adapt_to_examples(examples)
+    task.initialize_output_bias(task.tokenize_examples(examples))
     task.untrained_head = None
     task.evaluate_examples(task, examples[:1])  # Tracing and imports are not measured.
     tracemalloc.start()
