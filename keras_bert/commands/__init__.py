@@ -1,9 +1,10 @@
 """`keras-bert COMMAND --flag=value`. A command is a module with `define_flags` and `run`."""
 
+import contextlib
 import importlib
-import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from absl import flags
 
@@ -55,10 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     options = flags.FlagValues()
     options.set_gnu_getopt()
+    messages: Any = console.MessageStream(sys.stderr)
     try:
-        _run_command(name, arguments, options)
-    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with contextlib.redirect_stderr(messages):
+            _run_command(name, arguments, options)
+    except BrokenPipeError:  # The reader of the results, such as `head`, has closed the pipe.
+        console.discard_output(sys.stdout)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
@@ -66,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         message = " ".join(getattr(error, "message", str(error)).splitlines())
         message = console.replace_parameters_with_flags(message, options)
-        print(f"keras-bert {name}: {message}", file=sys.stderr)
+        print(f"keras-bert {name}: {message}", file=messages)
         return 1
     return 0
 

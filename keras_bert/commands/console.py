@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP
 
@@ -21,6 +21,34 @@ def emit(result: Any) -> None:
     """Writes `result` to standard output as one line of UTF-8 JSON."""
     sys.stdout.buffer.write(json.dumps(result, ensure_ascii=False).encode() + b"\n")
     sys.stdout.flush()
+
+
+class MessageStream:
+    """Wraps the text `stream`, and discards what is written to it once its reader has exited.
+
+    A command's work must not depend on anyone reading its messages.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        """Writes and flushes `text`, and returns its length."""
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            discard_output(self._stream)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def discard_output(stream: TextIO) -> None:
+    """Redirects the file descriptor of `stream` to the null device."""
+    with open(os.devnull, "w") as null_file:
+        os.dup2(null_file.fileno(), stream.fileno())
 
 
 def format_help(summary: str, options: flags.FlagValues) -> str:

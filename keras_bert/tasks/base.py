@@ -23,6 +23,7 @@ from keras_bert.tasks.inference import (
 from keras_bert.tasks.keras_adapter import KerasTrainingMixin
 from keras_bert.tasks.learned_state import LearnedStateMixin
 from keras_bert.tasks.metrics import EvaluationResult
+from keras_bert.tasks.round_trip import Comparisons
 from keras_bert.tasks.serialization import SerializationMixin
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils import model_metadata
@@ -165,6 +166,13 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
 
     def initialize_output_bias(self, dataset: TokenizedDataset) -> None:
         """Starts new outputs at the frequencies of the targets of `dataset`, if that helps."""
+
+    def adapt_decoding(self, examples: Sequence[Any]) -> None:
+        """Sets what labeled training `examples` imply for splitting inputs and decoding outputs."""
+
+    def compare_targets(self, examples: Sequence[Any], dataset: TokenizedDataset) -> Comparisons:
+        """Decodes the targets in `dataset`, and compares each with its label in `examples`."""
+        return iter(())
 
     def tokenize_examples(self, examples: Sequence[Any], labeled: bool = True) -> TokenizedDataset:
         """Returns the token ids and targets. Unless `labeled`, the targets are placeholders."""

@@ -20,7 +20,7 @@ from keras_bert.data.prediction import Model
 from keras_bert.data.readers import ExampleReader, LabeledTextReader
 from keras_bert.layers.packing import Batch
 from keras_bert.models import weight_mapping
-from keras_bert.tasks import class_weights, classification, label_names, losses, metrics
+from keras_bert.tasks import class_weights, classification, label_names, losses, metrics, round_trip
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.early_exit import EarlyExitTask
 from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
@@ -55,6 +55,7 @@ class Classifier(EarlyExitTask):
             default, softmax for a single label, sigmoid for several and identity for regression.
         long_text: `truncate`, `head_tail` or `windows`; see `long_text.encode_texts`. The logits
             of windows are averaged, except that a sigmoid takes their maximum.
+        prompt: Text to prepend to each first text, as the default prompt of a `CrossEncoder`.
         target_mean, target_scale: A regression predicts `head * target_scale + target_mean`, so
             its head learns standardized targets. They are the initial value of a non-trainable
             weight, which training sets. A model directory has them merged into the head.
@@ -82,6 +83,7 @@ class Classifier(EarlyExitTask):
         problem_type: str | None = None,
         activation: str | None = None,
         long_text: str = "truncate",
+        prompt: str = "",
         target_mean: float = 0.0,
         target_scale: float = 1.0,
         **kwargs: Any,
@@ -98,6 +100,7 @@ class Classifier(EarlyExitTask):
             if value not in choices:
                 raise InputError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
         self.activation, self.long_text = activation, validate_mode(long_text)
+        self.prompt = prompt
         self.target_statistics: Any = None
         if self.problem_type == REGRESSION:
             self.target_statistics = self.add_weight(
@@ -121,7 +124,8 @@ class Classifier(EarlyExitTask):
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Joins `text` and `text_pair`. `is_pair` marks the rows that have both."""
-        texts = (inputs["text"], inputs.get("text_pair"), inputs.get("is_pair", True))
+        text = self.prompt + inputs["text"] if self.prompt else inputs["text"]
+        texts = (text, inputs.get("text_pair"), inputs.get("is_pair", True))
         return Preprocessed(*encode_texts(self.tokenizer, self.max_length, self.long_text, *texts))
 
     def compute_head_inputs(
@@ -241,6 +245,11 @@ class Classifier(EarlyExitTask):
             classification.check_probabilities(examples, targets)
         return targets
 
+    def compare_targets(
+        self, examples: Sequence[Any], dataset: TokenizedDataset
+    ) -> round_trip.Comparisons:
+        return round_trip.compare_class_targets(self, examples)
+
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         targets = batch["targets"]
         if self.problem_type == SINGLE_LABEL:
@@ -267,8 +276,8 @@ class Classifier(EarlyExitTask):
 
     def get_settings(self) -> dict[str, Any]:
         settings = {"labels": list(self.labels), "problem_type": self.problem_type}
-        activation = {"activation": self.activation} if self.activation else {}
-        return settings | activation | super().get_settings()
+        optional = {"activation": self.activation, "prompt": self.prompt}
+        return settings | {name: x for name, x in optional.items() if x} | super().get_settings()
 
     def describe_outputs(self) -> dict[str, Any]:
         return {"problem_type": self.problem_type} | super().describe_outputs()

@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_bert.tasks import defaults, keras_inputs, keras_objective
+from keras_bert.tasks import defaults, keras_inputs, keras_objective, round_trip
 from keras_bert.tasks.keras_inference import KerasInferenceMixin
 from keras_bert.tasks.keras_inputs import BatchLimit
 from keras_bert.training import distribution
@@ -60,7 +60,9 @@ class KerasTrainingMixin(KerasInferenceMixin):
             if value:
                 raise InputError(f"The task {self.task_name} does not support `{name}`.")
         if isinstance(loss, keras.losses.Loss) and loss.reduction in (None, "none", "sum"):
-            raise InputError(f"The `reduction` of `loss` must be a mean; received {loss.reduction}.")
+            raise InputError(
+                f"The `reduction` of `loss` must be a mean; received {loss.reduction}."
+            )
         if self.dense_targets and metrics is None and weighted_metrics is None:
             metrics = [keras_objective.DEFAULT_METRICS[self.problem_type]]
         config, strategy = TrainingConfig(), self.distribute_strategy
@@ -119,6 +121,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
         *,
         gradient_accumulation_steps: int = 1,
         random_seed: int = TrainingConfig.random_seed,
+        max_mismatch_rate: float = round_trip.MAX_MISMATCH_RATE,
     ) -> keras.callbacks.History:
         """Trains on raw text. The arguments not listed here are those of `keras.Model.fit`.
 
@@ -134,6 +137,8 @@ class KerasTrainingMixin(KerasInferenceMixin):
             class_weight: `"balanced"`, or weights by label name or index.
             gradient_accumulation_steps: The number of micro-batches in each batch.
             random_seed: Seeds the order of the examples and the dropout masks.
+            max_mismatch_rate: The fraction of targets that may differ from their labels after
+                encoding and decoding.
 
         Returns:
             A `keras.callbacks.History`.
@@ -180,7 +185,8 @@ class KerasTrainingMixin(KerasInferenceMixin):
         elif validation_split:
             examples, validation_examples = examples.split(1 - validation_split)
 
-        epoch_data = self.create_fit_objective(examples, config, class_weight, is_training=True)
+        options = keras_objective.FitOptions(class_weight, max_mismatch_rate)
+        epoch_data = self.create_fit_objective(examples, config, options)
         if steps_per_epoch:
             epoch_data = epoch_data._replace(steps_per_epoch=steps_per_epoch)
         loop = self._create_loop(config, callbacks, verbose, epochs, epoch_data.steps_per_epoch)
@@ -234,11 +240,10 @@ class KerasTrainingMixin(KerasInferenceMixin):
         self,
         examples: Any,
         config: TrainingConfig,
-        class_weight: Any = None,
-        is_training: bool = False,
+        options: keras_objective.FitOptions | None = None,
     ) -> EpochData:
-        """Tokenizes `examples`. The objective applies no dropout when its seed is None."""
-        return keras_objective.create_epoch_data(self, examples, config, class_weight, is_training)
+        """Tokenizes `examples` for training with `options`, or for evaluation without."""
+        return keras_objective.create_epoch_data(self, examples, config, options)
 
     def _get_default_learning_rate(self, step_count: int = 1) -> float:
         is_head_only = defaults.is_encoder_frozen(self, self.trainable_weights)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,7 +15,7 @@ import tensorflow as tf
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import PackedBatchSampler, TokenizedDataset
 from keras_bert.layers import packing
-from keras_bert.tasks import class_weights, classification, keras_inputs
+from keras_bert.tasks import class_weights, classification, keras_inputs, round_trip
 from keras_bert.tasks.inference import InferenceGraph
 from keras_bert.tasks.long_text import WINDOWS
 from keras_bert.tasks.objective import create_objective
@@ -24,6 +25,8 @@ from keras_bert.training.config import TrainingConfig
 from keras_bert.training.keras_loop import EpochData
 from keras_bert.training.objective import Arrays, Objective, Tensors
 from keras_bert.utils.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_METRICS = {
     SINGLE_LABEL: "accuracy",
@@ -37,6 +40,13 @@ _ONE_HOT_METRICS = (
     keras.metrics.TopKCategoricalAccuracy,
     keras.metrics.CategoricalCrossentropy,
 )
+
+
+class FitOptions(NamedTuple):
+    """The arguments of `fit` that apply to the training examples, and not to validation."""
+
+    class_weight: Any = None
+    max_mismatch_rate: float = round_trip.MAX_MISMATCH_RATE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,13 +86,15 @@ def convert_data(task: Any, data: keras_inputs.PythonData) -> Examples:
     if not examples:
         raise InputError("`x` has no examples.")
     weights = None if data.sample_weight is None else np.array(data.sample_weight, np.float32)
-    if weights is not None and not (weights.ndim == 1 and np.all((weights >= 0) & np.isfinite(weights))):
+    if weights is not None and not (
+        weights.ndim == 1 and np.all((weights >= 0) & np.isfinite(weights))
+    ):
         raise InputError("`sample_weight` must have one number of at least 0 for each example.")
     return Examples(examples, targets, weights, data.batch_size)
 
 
 def create_epoch_data(
-    task: Any, examples: Examples, config: TrainingConfig, class_weight: Any, is_training: bool
+    task: Any, examples: Examples, config: TrainingConfig, options: FitOptions | None
 ) -> EpochData:
     """Tokenizes `examples`, and returns an objective that also updates the task's metrics.
 
@@ -90,21 +102,18 @@ def create_epoch_data(
         task: A compiled `Task`.
         examples: The result of `convert_data`.
         config: Supplies the batch size, the number of micro-batches and the seed.
-        class_weight: See `class_weights.apply_class_weights`.
-        is_training: Whether the examples are for training, and so set the scale of the targets.
+        options: The options of training, or None if the examples are for evaluation.
     """
     shard_count = distribution.count_shards(config, task.distribute_strategy)
-    if not is_training and task.dense_targets and task.long_text == WINDOWS:
+    if options is None and task.dense_targets and task.long_text == WINDOWS:
         return _create_pooled_evaluation(task, examples, config.train_batch_size, shard_count)
-    if is_training and examples.targets is None:
-        task.adapt_to_examples(examples.examples)
-    dataset = _tokenize_examples(task, examples)
-    if class_weight is not None:
+    dataset = _tokenize_examples(task, examples, options)
+    if options and options.class_weight is not None:
         problem_type = getattr(task, "problem_type", None)
         dataset = class_weights.apply_class_weights(
-            dataset, task.labels, class_weight, problem_type
+            dataset, task.labels, options.class_weight, problem_type
         )
-    elif is_training:
+    elif options:
         task.initialize_output_bias(dataset)
     is_cpu = distribution.get_device_type(task.distribute_strategy) == "CPU"
     sampler = PackedBatchSampler(
@@ -112,16 +121,26 @@ def create_epoch_data(
         config.train_batch_size,
         shard_count,
         config.random_seed,
-        allow_second_shape=is_training and is_cpu,
+        allow_second_shape=options is not None and is_cpu,
     )
     loss_fn = _create_classifier_loss(task, dataset) if task.dense_targets else None
     objective = create_objective(task, sampler, compute_example_loss=loss_fn)
     return EpochData(objective, sampler.steps_per_epoch)
 
 
-def _tokenize_examples(task: Any, examples: Examples) -> TokenizedDataset:
+def _tokenize_examples(
+    task: Any, examples: Examples, options: FitOptions | None
+) -> TokenizedDataset:
     """Returns the items of `examples`, each with the target and the weight of its example."""
-    dataset = task.tokenize_examples(examples.examples, examples.targets is None)
+    if options and examples.targets is None:
+        task.adapt_to_examples(examples.examples)
+        dataset, report = round_trip.encode_training_examples(
+            task, examples.examples, options.max_mismatch_rate
+        )
+        if report.mismatch_count:
+            logger.warning(report.describe())
+    else:
+        dataset = task.tokenize_examples(examples.examples, examples.targets is None)
     if examples.targets is None and examples.weights is None:
         return dataset
     rows: Any = slice(None)

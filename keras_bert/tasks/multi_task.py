@@ -23,6 +23,7 @@ from keras_bert.tasks.inference import (
     Tensors,
 )
 from keras_bert.tasks.keras_inputs import BatchLimit
+from keras_bert.tasks.keras_objective import FitOptions
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.keras_loop import EpochData
@@ -183,14 +184,16 @@ class MultiTask(Task):
         self,
         examples: _ExamplesByTask,
         config: TrainingConfig,
-        class_weight: Any = None,
-        is_training: bool = False,
+        options: FitOptions | None = None,
     ) -> EpochData:
         """Shuffles the batches of all tasks into one epoch. `class_weight` is a dict by task."""
+        class_weight: Any = options and options.class_weight
         class_weight = _validate_by_task("class_weight", class_weight, examples.by_task)
         parts = [
             self.tasks[name].create_fit_objective(
-                task_examples, config, class_weight.get(name), is_training
+                task_examples,
+                config,
+                options and options._replace(class_weight=class_weight.get(name)),
             )
             for name, task_examples in examples.by_task.items()
         ]

@@ -47,5 +47,5 @@ def create_objective(
         task.trainable_weights if variables is None else variables,
         sampler.get_batch,
         compute_losses,
-        crosses_replicas=sampler.dataset.has_in_batch_negatives,
+        crosses_replicas=sampler.dataset.has_in_batch_negatives and label_weight > 0,
     )

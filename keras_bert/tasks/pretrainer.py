@@ -199,11 +199,11 @@ class Pretrainer(MaskFiller):
         self,
         examples: keras_objective.Examples,
         config: TrainingConfig,
-        class_weight: Any = None,
-        is_training: bool = False,
+        options: keras_objective.FitOptions | None = None,
     ) -> EpochData:
-        if class_weight is not None:
-            raise InputError("Pretraining has no classes: omit `class_weight`.")
+        is_training = options is not None
+        if options not in (None, keras_objective.FitOptions()):
+            raise InputError("Pretraining has no labels: omit `class_weight`, `max_mismatch_rate`.")
         dataset = loading.create_dataset(
             preprocessing.tokenize_texts(examples.examples, self.tokenizer),
             self.tokenizer,

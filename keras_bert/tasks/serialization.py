@@ -148,7 +148,7 @@ class SerializationMixin:
         task_class: Any = cls
         task = task_class(build_tokenizer(checkpoint), encoder, **stored | settings)
         task.set_learned_settings({k: v for k, v in stored.items() if k not in settings})
-        if matches:
+        if matches and (not keep_head or list(matches.values()) != [*range(len(stored_labels))]):
             _restore_outputs(checkpoint, task, len(stored_labels), matches)
         elif task.head is not None:
             conversion.restore_head(checkpoint, task.head, keep_output=keep_head)

@@ -31,6 +31,8 @@ def create_strategy(config: TrainingConfig) -> tf.distribute.Strategy:
     if config.use_tpu or name == "tpu":
         return _connect_to_tpu(config)
     if name == "auto" and tf.distribute.has_strategy():
+        if config.num_cpu_devices > 1:
+            raise InputError("`num_cpu_devices` has no effect in the scope of a strategy.")
         return tf.distribute.get_strategy()
     allocator.enable_bfc_allocator()
     if config.num_cpu_devices > 1:

@@ -46,6 +46,13 @@ class TrainStep:
         allow_hash_dropout: bool = True,
     ) -> None:
         mixture = convert_to_mixture(objective)
+        self._has_in_batch_negatives = any(each.crosses_replicas for each in mixture.objectives)
+        if self._has_in_batch_negatives and config.gradient_accumulation_steps > 1:
+            raise InputError(
+                "`gradient_accumulation_steps` must be 1 for pairs and triplets without scores, "
+                "because each micro-batch would have only its own negatives: lower "
+                "`train_batch_size` or `max_seq_length` to save memory."
+            )
         if not optimizer.built:
             with strategy.scope():
                 optimizer.build(mixture.variables)
@@ -81,11 +88,15 @@ class TrainStep:
                 function = self.get_concrete_function(batches, bool(step_arguments))
                 results = function(batches.arrays, step_arguments).numpy()
         except tf.errors.ResourceExhaustedError as error:
-            raise InputError(
-                f"The {distribution.get_device_type(self._strategy)} ran out of memory: raise "
-                f"`gradient_accumulation_steps` above {self._config.gradient_accumulation_steps}, "
-                "which keeps the batch size and shrinks each micro-batch."
-            ) from error
+            advice = (
+                "lower `train_batch_size` or `max_seq_length`"
+                if self._has_in_batch_negatives
+                else "raise `gradient_accumulation_steps` above "
+                f"{self._config.gradient_accumulation_steps}, which keeps the batch size and "
+                "shrinks each micro-batch"
+            )
+            device_type = distribution.get_device_type(self._strategy)
+            raise InputError(f"The {device_type} ran out of memory: {advice}.") from error
         return dict(zip(("loss", "gradient_norm", "tokens"), results.T, strict=True))
 
     def get_concrete_function(

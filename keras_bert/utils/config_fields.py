@@ -97,21 +97,52 @@ def build_configs(arguments: Mapping[str, Any], *config_classes: type) -> list[A
     Raises:
         InputError: If a name is unknown, a required one is missing, or a value is invalid.
     """
-    configs, known_names = [], set()
-    values_by_class: list[dict[str, Any]] = [{} for _ in config_classes]
-    for config_class, values in zip(config_classes, values_by_class, strict=True):
-        for field, spec, _ in list_fields(config_class):
-            names = {field.name, *spec.aliases}
-            known_names |= names
-            for name in names & arguments.keys():
-                values[field.name] = arguments[name]
-    _check_names_known(arguments, known_names)
-    for config_class, values in zip(config_classes, values_by_class, strict=True):
-        for field, _, _ in list_fields(config_class):
+    configs, arguments = [], resolve_aliases(arguments, *config_classes)
+    for config_class in config_classes:
+        fields = [field for field, _, _ in list_fields(config_class)]
+        values = {field.name: arguments[field.name] for field in fields if field.name in arguments}
+        for field in fields:
             if field.default is REQUIRED and values.get(field.name) is None:
                 raise InputError(f"`{field.name}` is required.")
         configs.append(config_class(**values))
     return configs
+
+
+def resolve_aliases(arguments: Mapping[str, Any], *config_classes: type) -> dict[str, Any]:
+    """Returns `arguments` under the field names of `config_classes`.
+
+    Raises:
+        InputError: If a name is unknown, or a field has different values under two names.
+    """
+    field_names = {
+        name: field.name
+        for config_class in config_classes
+        for field, spec, _ in list_fields(config_class)
+        for name in (field.name, *spec.aliases)
+    }
+    _check_names_known(arguments, field_names)
+    resolved: dict[str, Any] = {}
+    for name, value in arguments.items():
+        field_name = field_names[name]
+        if resolved.get(field_name) is None:
+            resolved[field_name] = value
+        elif value not in (None, resolved[field_name]):
+            names = " and ".join(f"`{x}`" for x in arguments if field_names[x] == field_name)
+            raise InputError(f"{names} are the same argument: pass only one.")
+    return resolved
+
+
+def select_specified(arguments: Mapping[str, Any], *config_classes: type) -> dict[str, Any]:
+    """Returns the `arguments` that request something, under the field names of `config_classes`.
+
+    None requests nothing, and neither does False for a switch that is off by default.
+    """
+    switches = {f.name for c in config_classes for f, _, _ in list_fields(c) if f.default is False}
+    return {
+        name: value
+        for name, value in resolve_aliases(arguments, *config_classes).items()
+        if value is not None and not (value is False and name in switches)
+    }
 
 
 def _check_names_known(names: Collection[str], known_names: Collection[str]) -> None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_bert import search, tasks
 from keras_bert.data.config import DataConfig
 from keras_bert.data.prediction import Model
 from keras_bert.utils import files
-from keras_bert.utils.config_fields import build_configs
+from keras_bert.utils.config_fields import build_configs, select_specified
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.model_metadata import Record
 from keras_bert.workflows import finetune_data, model_loading, pretrain, retrieval
+from keras_bert.workflows.argument_rules import EVALUATE_RULES, Context, check_arguments
 from keras_bert.workflows.evaluate_config import CONFIG_CLASSES, EvaluationConfig
 from keras_bert.workflows.model_config import InferenceConfig
 
@@ -35,14 +38,22 @@ def evaluate(**arguments: Any) -> dict[str, Any]:
     model_config, config, data_config, retrieval_config = build_configs(arguments, *CONFIG_CLASSES)
     if is_loaded and (fields := model_config.get_specified_fields()):
         raise InputError(f"`{next(iter(fields))}` cannot change a model that is already loaded.")
+    specified = select_specified(arguments, *CONFIG_CLASSES)
     if retrieval_config.index_dir:
+        check_arguments(EVALUATE_RULES, Context(specified))
         index, options = retrieval.open_index(retrieval_config, model_config, model)
         return search.evaluate_index(index, config.eval_file, config.split, **options)
     if config.predictions_file:
         files.check_output_file(config.predictions_file, **_get_output_options(config))
     if model is None:
         model = model_loading.open_model(model_config)
-    if model.metadata.task == "fill_mask":
+    if model.metadata.tasks:
+        raise InputError(f"Choose the `task` to evaluate: {', '.join(model.metadata.tasks)}.")
+    is_corpus = model.metadata.task == "fill_mask"
+    has_raw_text = not is_corpus or pretrain.is_raw_text(config.eval_file)
+    context = Context(specified, tasks.TASKS.get(model.metadata.task), has_raw_text=has_raw_text)
+    check_arguments(EVALUATE_RULES, context)
+    if is_corpus:
         return _evaluate_masked_lm(model, model_config, config, data_config)
     return _evaluate_labeled_file(model, config, data_config)
 
@@ -51,8 +62,6 @@ def _evaluate_labeled_file(
     model: Model, config: EvaluationConfig, data_config: DataConfig
 ) -> dict[str, Any]:
     metadata = model.metadata
-    if metadata.tasks:
-        raise InputError(f"Choose the `task` to evaluate: {', '.join(metadata.tasks)}.")
     if metadata.task not in tasks.TASKS:
         raise InputError(f"A model of the task {metadata.task} has no metrics.")
     task_class = tasks.TASKS[metadata.task]
@@ -67,9 +76,16 @@ def _evaluate_labeled_file(
             metrics[name] = getattr(result, name)
     if config.predictions_file:
         with files.open_output_file(config.predictions_file, **_get_output_options(config)) as file:
-            for prediction in result.predictions:
-                file.write(json.dumps(prediction, ensure_ascii=False) + "\n")
+            for prediction in _add_ids(result.predictions, examples):
+                file.write(json.dumps(prediction, ensure_ascii=False, default=str) + "\n")
     return metrics
+
+
+def _add_ids(predictions: Iterable[Record], examples: Sequence[Any]) -> Iterator[Record]:
+    """Yields `predictions`, which are in the order of `examples`, with the ids that those have."""
+    for prediction, example in zip(predictions, examples, strict=False):
+        example_id = getattr(example, "id", None)
+        yield prediction if example_id in (None, "") else {"id": example_id} | prediction
 
 
 def _get_output_options(config: EvaluationConfig) -> dict[str, Any]:
@@ -83,9 +99,6 @@ def _evaluate_masked_lm(
     """Returns what `pretrain` reports for its `eval_file`."""
     if not isinstance(model, tasks.Task):
         raise InputError("The masked loss needs the model itself in float32, not an export.")
-    for name in ("predictions_file", "per_label", "confusion_matrix"):
-        if getattr(config, name):
-            raise InputError(f"`{name}` does not apply to the task fill_mask.")
     is_loaded = not model_config.model
     checkpoint = model.to_checkpoint() if is_loaded else model_loading.read_checkpoint(model_config)
     return pretrain.evaluate_masked_lm(

@@ -9,9 +9,9 @@ from keras_bert.data.config import DataConfig
 from keras_bert.training import distribution, loop, trainer_state
 from keras_bert.training.checkpoint_manager import ModelWriter
 from keras_bert.training.config import TrainingConfig
-from keras_bert.utils.config_fields import build_configs
+from keras_bert.utils.config_fields import build_configs, select_specified
 from keras_bert.utils.errors import InputError
-from keras_bert.workflows import early_exit, finetune_report, model_card
+from keras_bert.workflows import argument_rules, early_exit, finetune_report, model_card
 from keras_bert.workflows.finetune_config import CONFIG_CLASSES, FinetuningConfig
 from keras_bert.workflows.finetune_evaluation import track_best_score
 from keras_bert.workflows.finetune_run import FinetuningRun
@@ -43,7 +43,8 @@ def run_finetuning(arguments: dict[str, Any]) -> tuple[dict[str, Any], bool]:
     if arguments.get("early_exit"):
         if arguments.get("tasks_file"):
             raise InputError("`early_exit` applies to one classifier, not to a `tasks_file`.")
-        return _finetune_with_exit_heads(*build_configs(arguments, *CONFIG_CLASSES))
+        specified = select_specified(arguments, *CONFIG_CLASSES)
+        return _finetune_with_exit_heads(specified, *build_configs(arguments, *CONFIG_CLASSES))
     run = create_run(arguments)
     return train_task(run), distribution.is_chief(run.strategy)
 
@@ -52,7 +53,8 @@ def create_run(arguments: dict[str, Any]) -> FinetuningRun | MultiTaskRun:
     """Returns the run that the arguments of `finetune` describe."""
     if arguments.get("tasks_file"):
         return MultiTaskRun(arguments)
-    return FinetuningRun(*build_configs(arguments, *CONFIG_CLASSES))
+    specified = select_specified(arguments, *CONFIG_CLASSES)
+    return FinetuningRun(*build_configs(arguments, *CONFIG_CLASSES), specified=specified)
 
 
 def train_task(run: FinetuningRun | MultiTaskRun) -> dict[str, Any]:
@@ -99,6 +101,7 @@ def train_task(run: FinetuningRun | MultiTaskRun) -> dict[str, Any]:
 
 
 def _finetune_with_exit_heads(
+    specified: dict[str, Any],
     task_config: TaskConfig,
     config: FinetuningConfig,
     training_config: TrainingConfig,
@@ -113,10 +116,18 @@ def _finetune_with_exit_heads(
     if not distillation_config.teacher:
         task = early_exit.load_finetuned_model(task_config, config, data_config)
         if task is not None:
+            context = argument_rules.Context(specified, type(task))
+            argument_rules.check_arguments(argument_rules.FINETUNE_RULES, context)
             configs = config, training_config, data_config
             return early_exit.extend_finetuned_model(task, *configs, threshold), True
     run = FinetuningRun(
-        task_config, config, training_config, data_config, distillation_config, strategy=strategy
+        task_config,
+        config,
+        training_config,
+        data_config,
+        distillation_config,
+        strategy=strategy,
+        specified=specified,
     )
     early_exit.check_task_supported(run.task)
     metrics = train_task(run)

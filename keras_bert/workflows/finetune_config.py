@@ -56,6 +56,13 @@ class FinetuningConfig(Config):
         "single_label_classification, multi_label_classification or regression. By default, "
         "inferred from the labels.",
     )
+    max_mismatch_rate: float = _define_training_field(
+        0.02,
+        "The fraction of training targets that may differ from their labels after encoding and "
+        "decoding.",
+        minimum=0,
+        maximum=1,
+    )
     num_train_epochs: float | None = _define_training_field(
         None, "By default, chosen by the model, the labels and the file's size.", above=0
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -16,7 +16,7 @@ from keras_bert.checkpoints import Checkpoint
 from keras_bert.data.config import DataConfig
 from keras_bert.data.packed_dataset import PackedBatchSampler
 from keras_bert.models.encoder import Encoder
-from keras_bert.tasks import Task, class_weights, defaults
+from keras_bert.tasks import Task, class_weights, defaults, round_trip
 from keras_bert.tasks.objective import create_objective
 from keras_bert.training import distribution, trainer_state
 from keras_bert.training.config import TrainingConfig
@@ -24,7 +24,7 @@ from keras_bert.training.objective import Objective
 from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
-from keras_bert.workflows import distillation, finetune_data, model_loading
+from keras_bert.workflows import argument_rules, distillation, finetune_data, model_loading
 from keras_bert.workflows.finetune_config import FinetuningConfig
 from keras_bert.workflows.finetune_evaluation import Validator
 from keras_bert.workflows.model_config import DistillationConfig, TaskConfig
@@ -45,11 +45,15 @@ class FinetuningRun:
         encoder: An encoder to share with other runs, instead of the checkpoint's.
         stored_config: The stored `get_resume_config()` of the run being resumed; empty for a new
             run. By default, it is read from `output_dir`.
+        specified: The arguments that the user specified. One without an effect is refused.
+        shared_names: The names in `specified` that need only take effect in another run.
 
     Attributes:
         task: The task to train.
         examples, eval_examples: The training and the validation examples.
         summary: Counts of the examples.
+        reader, target_report: The reader of the files, and the round trip of their labels.
+        ineffective: An error message for each of `shared_names` that has no effect on this run.
         sampler, schedule: The batch and the learning rate of each step.
         validator: Scores the validation examples. None if there are none.
     """
@@ -65,6 +69,8 @@ class FinetuningRun:
         strategy: tf.distribute.Strategy | None = None,
         encoder: Encoder | None = None,
         stored_config: dict[str, Any] | None = None,
+        specified: Mapping[str, Any] | None = None,
+        shared_names: Collection[str] = (),
     ) -> None:
         self._task_config, self.config = task_config, config
         self.training_config, self.distillation_config = training_config, distillation_config
@@ -81,10 +87,15 @@ class FinetuningRun:
         student = distillation.read_student_checkpoint(distillation_config, task_config, teacher)
         self.base_name = student.name
         task_class = tasks.get_task_class(teacher or student, task_config.task)
-        reader = finetune_data.create_reader(task_class, data_config)
+        self.reader = reader = finetune_data.create_reader(task_class, data_config)
         self._labeled = teacher is None or (
             reader.has_labels(config.train_file) if config.labelled is None else config.labelled
         )
+        context = argument_rules.Context(specified or {}, task_class, self._labeled)
+        self.ineffective = argument_rules.find_ineffective(argument_rules.FINETUNE_RULES, context)
+        for name, message in self.ineffective.items():
+            if name not in shared_names:
+                raise InputError(message)
         eval_fraction = finetune_data.get_eval_fraction(config, self._labeled)
         if self._labeled:
             examples = reader.read(config.train_file, config.problem_type)
@@ -105,7 +116,15 @@ class FinetuningRun:
         self._adapts = self._stored_config.get("adapts_to_examples", not self._stored_config)
         if self._adapts:
             task.adapt_to_examples(examples, None if self._labeled else self._teacher)
-        dataset = task.tokenize_examples(examples, self._labeled)
+        # A run that an earlier release started continues on the targets that it had.
+        self._checks_targets = self._stored_config.get("checks_targets", not self._stored_config)
+        if self._labeled and self._checks_targets:
+            dataset, self.target_report = round_trip.encode_training_examples(
+                task, examples, config.max_mismatch_rate
+            )
+        else:
+            dataset = task.tokenize_examples(examples, self._labeled)
+            self.target_report = round_trip.TargetReport()
         if self._labeled and not config.class_weight:  # Class weights replace the label priors.
             task.initialize_output_bias(dataset)
         task.untrained_head = None  # A first step at a learning rate of 0 is evaluated too.
@@ -161,6 +180,7 @@ class FinetuningRun:
             "train_file": self._digest,
             "task_name": self.task.task_name,
             "adapts_to_examples": self._adapts,
+            "checks_targets": self._checks_targets,
             **self.task.get_settings(),
             **{k: getattr(self._task_config, k) for k in ("model", "revision", "max_seq_length")},
             **{name: getattr(self.config, name) for name in RESUME_FIELDS},
@@ -182,6 +202,11 @@ class FinetuningRun:
         if self._teacher is not None:
             settings = self._teacher.get_settings()
             settings.pop(EXIT_THRESHOLD, None)  # The student has no exit heads.
+            expected = settings.get("problem_type")
+            if expected and self.config.problem_type not in (None, expected):
+                raise InputError(
+                    f"`problem_type` contradicts the `teacher`'s, which is {expected}."
+                )
         else:
             stored, labels = task_class.get_stored_settings(student), data_config.load_label_names()
             settings = task_class.infer_settings(examples, stored, self.config.problem_type, labels)
@@ -189,6 +214,9 @@ class FinetuningRun:
         self.task = task_class.from_checkpoint(student, dropout=dropout, **settings | arguments)
         if self._teacher is not None:
             distillation.check_same_vocabulary(self.task, self._teacher)
+        layer_count = len(self.task.encoder.layer_stack.blocks)
+        if self.config.lora_rank and self.config.freeze_layers == layer_count:
+            raise InputError("`lora_rank` has no effect if `freeze_layers` freezes every layer.")
         if self.config.lora_rank and not self.task.encoder.lora_rank:
             self.task.encoder.enable_lora(self.config.lora_rank)
 

@@ -11,15 +11,21 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keras_bert.checkpoints import multi_task
+from keras_bert.checkpoints import Checkpoint, multi_task
 from keras_bert.data.config import DataConfig
 from keras_bert.models import conversion
+from keras_bert.tasks import serialization
 from keras_bert.tasks.multi_task import MultiTask, check_task_name
 from keras_bert.training import distribution, trainer_state
 from keras_bert.training.mixtures import mix_objectives
 from keras_bert.training.objective import ObjectiveMixture
 from keras_bert.training.schedules import MixtureSchedule
-from keras_bert.utils.config_fields import build_configs, list_fields
+from keras_bert.utils.config_fields import (
+    build_configs,
+    list_fields,
+    resolve_aliases,
+    select_specified,
+)
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, select_prefixed
 from keras_bert.utils.paths import gfile
@@ -35,8 +41,10 @@ logger = logging.getLogger(__name__)
 _PER_TASK_ARGUMENTS = (
     *("train_file", "eval_file", "eval_fraction", "problem_type", "class_weight", "language"),
     *("num_train_epochs", "num_train_steps", "train_batch_size", "learning_rate"),
-    *("teacher", "teacher_weight", "labelled"),
+    *("teacher", "teacher_weight", "labelled", "max_mismatch_rate"),
 )
+# A table's value for one of these overrides the shared value of both.
+_LENGTH_ARGUMENTS = {"num_train_epochs", "num_train_steps"}
 
 
 class MultiTaskRun:
@@ -55,6 +63,7 @@ class MultiTaskRun:
     """
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
+        arguments = select_specified(arguments, *CONFIG_CLASSES)
         task_config, self.config, self.training_config, *_ = build_configs(
             arguments, *CONFIG_CLASSES
         )
@@ -70,18 +79,33 @@ class MultiTaskRun:
         self.base_name, self.runs = checkpoint.name, {}
         with distribution.create_model_scope(self.strategy, training_config):
             encoder = conversion.build_task_encoder(checkpoint, True, training_config.dropout)
+        # An error message for each shared argument, until it takes effect in some task.
+        unused = {x: f"`{x}` has no effect: every table of {path} overrides it." for x in arguments}
         for name, table in tables.items():
-            if name in multi_task.list_task_names(checkpoint):
-                table = table | {"task": name}  # It continues with its trained head.
+            overridden = {*table, *(_LENGTH_ARGUMENTS if _LENGTH_ARGUMENTS & {*table} else ())}
+            shared = {key: value for key, value in arguments.items() if key not in overridden}
+            values = arguments | table
+            if "num_train_epochs" in table:
+                values["num_train_steps"] = table.get("num_train_steps")
             try:
+                if name in multi_task.list_task_names(checkpoint):
+                    _check_same_task(checkpoint, name, table["task"])
+                    values["task"] = name  # It continues with its trained head.
                 self.runs[name] = FinetuningRun(
-                    *build_configs({**arguments, **table}, *CONFIG_CLASSES),
+                    *build_configs(values, *CONFIG_CLASSES),
                     strategy=self.strategy,
                     encoder=encoder,
                     stored_config=select_prefixed(stored, name),
+                    specified=select_specified(shared | table, *CONFIG_CLASSES),
+                    shared_names=shared,
                 )
             except InputError as error:
                 raise InputError(f"{path}, [{name}]: {error}") from error
+            messages = self.runs[name].ineffective
+            unused = {k: x for k, x in unused.items() if k in messages or k not in shared}
+            unused |= {key: messages[key] for key in unused.keys() & messages.keys()}
+        for message in unused.values():
+            raise InputError(message)
 
         runs = self.runs.values()
         with self.strategy.scope():
@@ -158,6 +182,10 @@ def read_tasks_file(path: str) -> dict[str, dict[str, Any]]:
         if not isinstance(table, dict):
             raise InputError(f"{path}: {name} is outside a task's table; pass it as an argument.")
         check_task_name(name)
+        try:
+            tables[name] = table = resolve_aliases(table, *CONFIG_CLASSES)
+        except InputError as error:
+            raise InputError(f"{path}, [{name}]: {error}") from error
         if keys := table.keys() & shared:
             raise InputError(
                 f"{path}, [{name}]: `{min(keys)}` applies to all tasks; pass it as an argument."
@@ -165,6 +193,13 @@ def read_tasks_file(path: str) -> dict[str, dict[str, Any]]:
         if keys := {"task", "train_file"} - table.keys():
             raise InputError(f"{path}, [{name}]: the key {min(keys)} is required.")
     return tables
+
+
+def _check_same_task(checkpoint: Checkpoint, name: str, task_name: str) -> None:
+    """Raises `InputError` unless the task `name` of `checkpoint` is of the type `task_name`."""
+    stored = serialization.get_stored_task_name(multi_task.extract_task(checkpoint, name))
+    if task_name not in (stored, name):
+        raise InputError(f"`task` is {task_name}, but the model's {name} is {stored}: rename it.")
 
 
 def _list_names(*config_classes: type) -> set[str]:

@@ -9,10 +9,14 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint
+from keras_bert.data import streams
 from keras_bert.data.config import DataConfig
 from keras_bert.data.pretraining import loading, prepared_corpus
 from keras_bert.data.pretraining.config import PretrainingDataConfig
-from keras_bert.data.pretraining.tfrecord_dataset import TFRecordPretrainingDataset
+from keras_bert.data.pretraining.tfrecord_dataset import (
+    TFRecordPretrainingDataset,
+    is_tfrecord_file,
+)
 from keras_bert.models import conversion
 from keras_bert.tasks.pretrainer import Pretrainer
 from keras_bert.tasks.pretraining_objective import (
@@ -24,9 +28,8 @@ from keras_bert.training import distribution, loop
 from keras_bert.training.checkpoint_manager import ModelWriter
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.schedules import LinearSchedule
-from keras_bert.utils.config_fields import build_configs
-from keras_bert.utils.errors import InputError
-from keras_bert.workflows import model_card
+from keras_bert.utils.config_fields import build_configs, select_specified
+from keras_bert.workflows import argument_rules, model_card
 from keras_bert.workflows.pretrain_config import (
     CONFIG_CLASSES,
     DEFAULT_TRAIN_STEPS,
@@ -56,8 +59,11 @@ def pretrain(**arguments: Any) -> dict[str, Any]:
     configs = PretrainingArguments(*build_configs(arguments, *CONFIG_CLASSES))
     config, training_config = configs.pretraining, configs.training
     output_directory = training_config.get_output_directory()
-    if config.num_train_steps and config.num_train_epochs:
-        raise InputError("Pass only one of `num_train_steps` and `num_train_epochs`.")
+    context = argument_rules.Context(
+        select_specified(arguments, *CONFIG_CLASSES),
+        has_raw_text=any(map(is_raw_text, filter(None, [config.input_file, config.eval_file]))),
+    )
+    argument_rules.check_arguments(argument_rules.PRETRAIN_RULES, context)
     strategy = distribution.create_strategy(training_config)
     shard_count = distribution.count_shards(training_config, strategy)
     manifest = {}
@@ -142,6 +148,13 @@ def evaluate_masked_lm(
     )
     strategy = tf.distribute.get_strategy()
     return PretrainingEvaluator(model, dataset, TrainingConfig(), strategy).compute_metrics()
+
+
+def is_raw_text(path: str) -> bool:
+    """Returns whether the corpus `path` is neither a prepared corpus nor TFRecord files."""
+    if prepared_corpus.is_prepared_corpus(path):
+        return False
+    return not is_tfrecord_file(streams.find_files(path)[0])
 
 
 def _load_rows(

@@ -100,7 +100,9 @@ class PretrainingArguments:
     @property
     def is_from_scratch(self) -> bool:
         """Whether the model starts from random weights."""
-        starts_from_teacher = self.distillation.teacher and not self.pretraining.model_size
+        starts_from_teacher = self.distillation.teacher and not (
+            self.pretraining.model_size or self.checkpoint.bert_config_file
+        )
         return not (self.checkpoint.model or starts_from_teacher)
 
 

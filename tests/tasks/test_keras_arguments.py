@@ -33,7 +33,9 @@ def load_classifier(get_model_directory):
 @pytest.mark.parametrize("name", ["compile", "fit", "evaluate", "predict"])
 def test_methods_name_every_argument_of_keras(name):
     """An argument that a later Keras adds needs a decision, and `**kwargs` would hide it."""
-    expected = [x for x in inspect.signature(getattr(keras.Model, name)).parameters if x != "kwargs"]
+    expected = [
+        x for x in inspect.signature(getattr(keras.Model, name)).parameters if x != "kwargs"
+    ]
     actual = list(inspect.signature(getattr(Classifier, name)).parameters)
     assert actual[: len(expected)] == expected
     assert "kwargs" not in actual

@@ -4,14 +4,18 @@ import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import keras_bert
 from keras_bert import InputError
 from keras_bert.utils.config_fields import list_fields
-from keras_bert.workflows import evaluate_config, finetune, finetune_config, pretrain_config
-from tests import tiny
+from keras_bert.workflows import (
+    argument_rules,
+    evaluate_config,
+    finetune,
+    finetune_config,
+    pretrain_config,
+)
 
 
 def get_first_key(value):
@@ -28,8 +32,6 @@ def get_first_key(value):
 )
 def test_every_flag_has_a_rule(config_classes, table_name):
     """For a new flag, state in `argument_rules` when it takes effect."""
-    from keras_bert.workflows import argument_rules
-
     names = {field.name for each in config_classes for field, _, _ in list_fields(each)}
     assert set(getattr(argument_rules, table_name)) == names
 
@@ -43,14 +45,12 @@ def test_every_flag_has_a_rule(config_classes, table_name):
         ("classify", {"labelled": False}),
         ("classify", {"keep_best": True, "eval_file": None}),
         ("classify", {"tpu_zone": "us-central1-b"}),
-        ("classify", {"negative_column": "text"}),
-        ("classify", {"choice_columns": "text"}),
+        ("classify", {"offset_unit": "utf16"}),
+        ("classify", {"exit_threshold": 0.0}),
         ("classify", {"lora_rank": 2, "freeze_layers": 2}),
         ("classify", {"init_checkpoint": "other"}),
         ("tag", {"problem_type": "regression"}),
-        ("tag", {"text_pair_column": "1"}),
         ("answer", {"labels": "a,b"}),
-        ("embed", {"span_columns": "0,1,0,1"}),
     ],
     ids=get_first_key,
 )
@@ -61,7 +61,11 @@ def test_finetune_refuses_flag_without_effect(task, arguments, create_arguments)
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"revision": "main"}, {"do_lower_case": False}, {"problem_type": "multi_label_classification"}],
+    [
+        {"revision": "main"},
+        {"do_lower_case": False},
+        {"problem_type": "multi_label_classification"},
+    ],
     ids=get_first_key,
 )
 def test_distillation_refuses_flag_without_effect(arguments, create_arguments, get_model_directory):
@@ -70,17 +74,10 @@ def test_distillation_refuses_flag_without_effect(arguments, create_arguments, g
         finetune.create_run(create_arguments(model=None, teacher=teacher, **arguments))
 
 
-def test_early_exit_trains_or_refuses_training_flags(create_arguments, get_model_directory):
-    directory = get_model_directory("classify")
-    arguments = create_arguments(model=directory, early_exit=True, num_train_epochs=1)
-    heads_only = {k: v for k, v in arguments.items() if "file" in k or k == "output_dir"}
-    with pytest.raises(InputError, match="`weight_decay`"):
-        keras_bert.finetune(model=directory, early_exit=True, weight_decay=0.1, **heads_only)
-    with pytest.raises(InputError, match="`learning_rate`"):
-        keras_bert.finetune(**arguments, labelled=False)
-    keras_bert.finetune(**arguments)
-    before, after = (tiny.compute_logits(x, tiny.TEXTS) for x in (directory, arguments["output_dir"]))
-    assert np.abs(before - after).max() > 0.01
+def test_early_exit_on_trained_model_refuses_flag(create_arguments, get_model_directory):
+    arguments = create_arguments(model=get_model_directory("classify"), early_exit=True)
+    with pytest.raises(InputError, match="`teacher_weight`"):
+        keras_bert.finetune(**arguments, teacher_weight=0.5)
 
 
 @pytest.fixture
@@ -165,7 +162,6 @@ def test_pretrain_refuses_flag_without_effect(arguments, base_model, tmp_path):
         {"rerank_depth": 5},
         {"overwrite": True},
         {"language": "zh"},
-        {"span_columns": "0,1,0,1"},
         {"per_label": True, "index_dir": "index"},
         {"text_column": "text", "index_dir": "index"},
     ],

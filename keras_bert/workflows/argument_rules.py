@@ -1,0 +1,210 @@
+"""States when each argument of `finetune`, `pretrain` and `evaluate` takes effect.
+
+An argument that the user specifies outside its conditions is refused by name. A test requires a
+rule for every field of each workflow's config classes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from keras_bert.data import readers
+from keras_bert.data.config import CORPUS_FIELDS
+from keras_bert.tasks import Task
+from keras_bert.utils.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """The facts about one call that decide whether an argument takes effect.
+
+    Attributes:
+        arguments: The result of `config_fields.select_specified`.
+        task_class: The task, or None for a call that has none, such as one on an index.
+        is_labeled: Whether training reads the labels of `train_file`.
+        has_raw_text: Whether a corpus is text, and not prepared or in TFRecord files.
+    """
+
+    arguments: Mapping[str, Any]
+    task_class: type[Task] | None = None
+    is_labeled: bool = True
+    has_raw_text: bool = True
+
+    def has_any(self, *names: str) -> bool:
+        """Returns whether the user specified one of `names`."""
+        return not self.arguments.keys().isdisjoint(names)
+
+    def has_reader(self, *reader_classes: type) -> bool:
+        """Returns whether the task reads labeled files with one of `reader_classes`."""
+        reader_class = self.task_class and self.task_class.example_reader
+        return reader_class is not None and issubclass(reader_class, reader_classes)
+
+    def has_task(self, task_name: str) -> bool:
+        """Returns whether the task is the one that is registered as `task_name`."""
+        return self.task_class is not None and self.task_class.task_name == task_name
+
+
+class Condition(NamedTuple):
+    """A predicate `is_met`, and the `failure` that follows "has no effect" in an error message."""
+
+    is_met: Callable[[Context], object]
+    failure: str
+
+
+Rules = dict[str, tuple[Condition, ...]]
+
+
+def find_ineffective(rules: Rules, context: Context) -> dict[str, str]:
+    """Returns an error message for each argument of `context` that `rules` give no effect."""
+    messages: dict[str, str] = {}
+    for name in context.arguments:
+        for condition in rules.get(name, ()):
+            if not condition.is_met(context):
+                messages.setdefault(name, f"`{name}` has no effect {condition.failure}: remove it.")
+    return messages
+
+
+def check_arguments(rules: Rules, context: Context) -> None:
+    """Raises `InputError` for the first argument of `context` that `rules` give no effect."""
+    for message in find_ineffective(rules, context).values():
+        raise InputError(message)
+
+
+def _define_rules(names: str | Iterable[str], *conditions: Condition) -> Rules:
+    """Gives each of `names` the `conditions`. Without any, its consumer uses or refuses it."""
+    return dict.fromkeys(names.split() if isinstance(names, str) else names, conditions)
+
+
+def _require_any(*names: str) -> Condition:
+    listed = " or ".join(f"`{name}`" for name in names)
+    return Condition(lambda context: context.has_any(*names), f"without {listed}")
+
+
+def _uses_tpu(context: Context) -> bool:
+    return context.has_any("use_tpu") or context.arguments.get("strategy") == "tpu"
+
+
+_TPU = Condition(_uses_tpu, "without `use_tpu`")
+_NO_TPU = Condition(lambda c: not _uses_tpu(c), "on a TPU")
+_LABELED = Condition(lambda c: c.is_labeled, "without labels in `train_file`")
+_ANY_LABELED_FILE = Condition(
+    lambda c: c.is_labeled or c.has_any("eval_file"), "without a labeled file"
+)
+_VALIDATION = Condition(
+    lambda c: c.has_any("eval_file", "eval_fraction", "early_stopping_patience", "early_exit"),
+    "without `eval_file` or `eval_fraction`",
+)
+_CLASSIFIER = Condition(
+    lambda c: c.has_reader(readers.LabeledTextReader, readers.SpanReader),
+    "on a task that is not a classifier",
+)
+_NAMED_LABELS = Condition(
+    lambda c: not c.has_reader(readers.QuestionReader, readers.RelatedTextReader),
+    "on a task without label names",
+)
+_OFFSETS = Condition(
+    lambda c: c.has_reader(
+        readers.TaggedSentenceReader, readers.SpanReader, readers.QuestionReader
+    ),
+    "on a task without offsets",
+)
+_RAW_TEXT = Condition(lambda c: c.has_raw_text, "on a corpus that is already tokenized")
+_NOT_CORPUS = Condition(lambda c: not c.has_task("fill_mask"), "on the task fill_mask")
+_INDEX = _require_any("index_dir")
+_NO_INDEX = Condition(lambda c: not c.has_any("index_dir"), "with `index_dir`")
+
+# A reader refuses each of these that it does not consult.
+_COLUMN_FIELDS = """text_pair_column label_column negative_column id_column choice_columns
+    span_columns sentence_column first_label_index""".split()  # noqa: SIM905
+_CHECKPOINT_FIELDS = "revision bert_config_file vocab_file do_lower_case"
+# `model_loading.get_task_arguments` refuses each of these that the task's constructor lacks.
+_TASK_SETTINGS = """max_seq_length long_text pooling prompt_name truncate_dim normalize doc_stride
+    max_query_length max_answer_length null_score_diff_threshold"""
+
+_TRAINING_RULES = {
+    **_define_rules("output_dir learning_rate train_batch_size gradient_accumulation_steps"),
+    **_define_rules("optimizer bias_correction weight_decay clip_norm dropout random_seed"),
+    **_define_rules("save_checkpoints_steps log_steps allow_changes"),
+    **_define_rules("strategy precision xla steps_per_execution use_tpu"),
+    **_define_rules("num_cpu_devices", _NO_TPU),
+    **_define_rules("tpu_name tpu_zone gcp_project", _TPU),
+    **_define_rules("model teacher student_layers eval_file num_train_steps"),
+    **_define_rules(
+        "num_train_epochs",
+        Condition(lambda c: not c.has_any("num_train_steps"), "with `num_train_steps`"),
+    ),
+}
+
+FINETUNE_RULES: Rules = {
+    **_TRAINING_RULES,
+    **_define_rules("task train_file tasks_file eval_fraction early_stopping_patience early_exit"),
+    **_define_rules("warmup_proportion class_weight freeze_layers lora_rank"),
+    **_define_rules(f"{_TASK_SETTINGS} top_k"),
+    **_define_rules([*CORPUS_FIELDS, *_COLUMN_FIELDS]),
+    **_define_rules(_CHECKPOINT_FIELDS, _require_any("model")),
+    **_define_rules("exit_threshold", _require_any("early_exit")),
+    **_define_rules("labelled", _require_any("teacher", "early_exit")),
+    **_define_rules("teacher_weight", _require_any("teacher"), _LABELED),
+    **_define_rules("max_mismatch_rate", _LABELED),
+    **_define_rules("problem_type", _CLASSIFIER),
+    **_define_rules("labels", _NAMED_LABELS, _ANY_LABELED_FILE),
+    **_define_rules("offset_unit", _OFFSETS),
+    **_define_rules(
+        "keep_best",
+        _VALIDATION._replace(
+            is_met=lambda c: _VALIDATION.is_met(c) or not c.arguments["keep_best"]
+        ),
+    ),
+    **_define_rules(
+        "language",
+        Condition(lambda c: c.has_reader(readers.QuestionReader), "except on the task answer"),
+        _VALIDATION,
+    ),
+}
+
+PRETRAIN_RULES: Rules = {
+    **_TRAINING_RULES,
+    **_define_rules("input_file model_size model_type bert_config_file num_warmup_steps"),
+    # TFRecord files refuse the values that contradict their stored rows.
+    **_define_rules("max_seq_length sentence_task masked_lm_prob max_predictions_per_seq"),
+    **_define_rules("do_whole_word_mask short_seq_prob"),
+    **_define_rules("eval_batch_size max_eval_steps", _require_any("eval_file")),
+    **_define_rules("teacher_weight", _require_any("teacher")),
+    **_define_rules("revision", _require_any("model")),
+    **_define_rules("vocab_file", _require_any("model", "model_size", "bert_config_file")),
+    **_define_rules(
+        "do_lower_case",
+        Condition(
+            lambda c: c.has_any("model", "vocab_file") or not c.has_any("teacher"),
+            "on the tokenizer of `teacher`",
+        ),
+    ),
+    **_define_rules([*CORPUS_FIELDS, "language"], _RAW_TEXT),
+    **_define_rules(
+        [*_COLUMN_FIELDS, "labels", "offset_unit"], Condition(lambda _: False, "on a corpus")
+    ),
+}
+
+EVALUATE_RULES: Rules = {
+    **_define_rules("model task eval_file index_dir precision runtime exit_threshold"),
+    **_define_rules(f"{_CHECKPOINT_FIELDS} {_TASK_SETTINGS}"),
+    **_define_rules("top_k", _NOT_CORPUS),
+    **_define_rules("split mode reranker", _INDEX),
+    **_define_rules("rerank_depth", _INDEX, _require_any("reranker")),
+    **_define_rules("overwrite", _require_any("predictions_file")),
+    **_define_rules("predictions_file per_label confusion_matrix", _NO_INDEX, _NOT_CORPUS),
+    **_define_rules(CORPUS_FIELDS, _NO_INDEX, _RAW_TEXT),
+    **_define_rules(_COLUMN_FIELDS, _NO_INDEX, _NOT_CORPUS),
+    **_define_rules("labels", _NO_INDEX, _NOT_CORPUS, _NAMED_LABELS),
+    **_define_rules("offset_unit", _NO_INDEX, _OFFSETS),
+    **_define_rules(
+        "language",
+        Condition(
+            lambda c: c.has_reader(readers.QuestionReader) or c.has_task("fill_mask"),
+            "except on the tasks answer and fill_mask",
+        ),
+        _RAW_TEXT,
+    ),
+}
