@@ -103,4 +103,5 @@ def _get_flag_arguments(arguments: list[str]) -> list[str]:
 def _is_user_error(error: Exception) -> bool:
     """Returns whether `error` is caused by the input or the environment, and not by a bug."""
     is_environment_error = type(error).__name__ in _ENVIRONMENT_ERROR_NAMES
-    return is_environment_error or isinstance(error, InputError | OSError)
+    is_unknown_scheme = type(error).__name__ == "UnimplementedError" and "scheme" in str(error)
+    return is_environment_error or is_unknown_scheme or isinstance(error, InputError | OSError)

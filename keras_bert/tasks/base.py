@@ -29,6 +29,7 @@ from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils import model_metadata
 from keras_bert.utils.embedding_options import SimilarityMixin
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.forking import check_not_forked
 from keras_bert.utils.model_metadata import ModelMetadata, Record, Texts
 from keras_bert.utils.reranking import RerankMixin
 
@@ -282,11 +283,13 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         Returns:
             One record for each text: a dict of plain Python values.
         """
+        check_not_forked()
         self.check_trained()
         return self.metadata.infer(self._graph_cache.get_graph(self).run, texts, pairs, **inputs)
 
     def tokenize(self, texts: Texts) -> model_metadata.Arrays:
         """Returns the outputs of an export's `tokenize` signature for `texts`."""
+        check_not_forked()
         inputs = {"text": model_metadata.encode_text_batch(texts, "texts")}
         return self._graph_cache.get_graph(self).run("tokenize", inputs)
 

@@ -18,6 +18,7 @@ from keras_bert.training.keras_loop import EpochData, KerasLoop, Logs
 from keras_bert.training.optimizers import BertOptimizer, create_optimizer
 from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.forking import check_not_forked
 
 _DEFAULT_OPTIMIZER_NAME = "default_optimizer"
 _RATE_CALLBACKS = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
@@ -60,9 +61,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
             if value:
                 raise InputError(f"The task {self.task_name} does not support `{name}`.")
         if isinstance(loss, keras.losses.Loss) and loss.reduction in (None, "none", "sum"):
-            raise InputError(
-                f"The `reduction` of `loss` must be a mean; received {loss.reduction}."
-            )
+            raise InputError(f"The `reduction` of `loss` must be a mean, not {loss.reduction}.")
         if self.dense_targets and metrics is None and weighted_metrics is None:
             metrics = [keras_objective.DEFAULT_METRICS[self.problem_type]]
         config, strategy = TrainingConfig(), self.distribute_strategy
@@ -143,6 +142,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
         Returns:
             A `keras.callbacks.History`.
         """
+        check_not_forked()
         if not 0 <= validation_split < 1:
             raise InputError(f"`validation_split` must be in [0, 1); received {validation_split}.")
         if not shuffle:
@@ -218,6 +218,7 @@ class KerasTrainingMixin(KerasInferenceMixin):
         return_dict: bool = False,
     ) -> Any:
         """Returns the loss and the compiled metrics. The arguments are as in `fit`."""
+        check_not_forked()
         keras_inputs.check_counts(batch_size=batch_size, steps=steps)
         examples = self.read_fit_data(x, y, sample_weight, limit=BatchLimit(steps, batch_size))
         config = self._create_training_config(batch_size or examples.batch_size)

@@ -15,6 +15,7 @@ from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
 from keras_bert.utils import compat
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.forking import check_not_forked
 from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE
 
 
@@ -93,6 +94,7 @@ class KerasInferenceMixin(keras.Model):
             A classifier's scores or an embedder's vectors, as a `[texts, units]` array. For any
             other task, the records of `infer`.
         """
+        check_not_forked()
         self.check_trained()
         keras_inputs.check_counts(batch_size=batch_size, steps=steps)
         data = keras_inputs.read_data(self, x, limit=keras_inputs.BatchLimit(steps, batch_size))

@@ -84,8 +84,9 @@ def _evaluate_labeled_file(
 def _add_ids(predictions: Iterable[Record], examples: Sequence[Any]) -> Iterator[Record]:
     """Yields `predictions`, which are in the order of `examples`, with the ids that those have."""
     for prediction, example in zip(predictions, examples, strict=False):
-        example_id = getattr(example, "id", None)
-        yield prediction if example_id in (None, "") else {"id": example_id} | prediction
+        has_id = getattr(example, "id", None) not in (None, "")
+        is_same_row = prediction.get("line") == getattr(example, "line", None)
+        yield {"id": example.id} | prediction if has_id and is_same_row else prediction
 
 
 def _get_output_options(config: EvaluationConfig) -> dict[str, Any]:

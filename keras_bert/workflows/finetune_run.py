@@ -204,9 +204,7 @@ class FinetuningRun:
             settings.pop(EXIT_THRESHOLD, None)  # The student has no exit heads.
             expected = settings.get("problem_type")
             if expected and self.config.problem_type not in (None, expected):
-                raise InputError(
-                    f"`problem_type` contradicts the `teacher`'s, which is {expected}."
-                )
+                raise InputError(f"`problem_type` contradicts the `teacher`'s {expected}.")
         else:
             stored, labels = task_class.get_stored_settings(student), data_config.load_label_names()
             settings = task_class.infer_settings(examples, stored, self.config.problem_type, labels)
