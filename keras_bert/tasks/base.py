@@ -316,7 +316,8 @@ class _GraphCache:
 
     def get_graph(self, task: Task) -> Any:
         """Returns an object with the `run` method of an `InferenceGraph`."""
-        key = repr((task.max_length, task.get_settings(), task.encoder.lora_rank))
+        layer_ids = [id(layer) for layer in (task.tokenizer, task.encoder, task.head)]
+        key = repr((task.metadata, task.encoder.lora_rank, layer_ids))
         if key != self._key:
             self._graph = create_accelerator(
                 task.encoder, task.max_length, task.create_inference_graph

@@ -306,13 +306,15 @@ class Classifier(EarlyExitTask):
         is_default = activation == _DEFAULT_ACTIVATIONS[problem_type or SINGLE_LABEL]
         if is_default or (activation == "identity" and len(labels) > 1):
             activation = None
-        return {"labels": labels, "problem_type": problem_type, "activation": activation}
+        settings = {"labels": labels, "problem_type": problem_type, "activation": activation}
+        return settings | cross_encoder.read_settings(checkpoint)
 
     def write_settings(self, checkpoint: Checkpoint) -> None:
         label_names.write_labels(checkpoint, self.labels)
         checkpoint.config["problem_type"] = self.problem_type
         activation = self.activation or _DEFAULT_ACTIVATIONS[self.problem_type]
         cross_encoder.write_activation(checkpoint, activation)
+        cross_encoder.write_prompt(checkpoint, self.prompt)
         for name, shift in [("kernel", 0.0), ("bias", self.target_mean)]:
             [key] = weight_mapping.get_checkpoint_keys(
                 self.encoder.config.family, f"{self.head_name}/{name}", checkpoint.architecture

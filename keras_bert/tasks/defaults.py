@@ -13,7 +13,7 @@ _MIN_EPOCHS, _MAX_EPOCHS = 3, 40
 _MAX_EPOCHS_FOR_LABELS = 12  # At the higher rate of many labels, more epochs overfit.
 _MAX_LABEL_COUNT = 100  # More labels than this change neither default.
 _TAGGER_STEP_FACTOR = 2  # Few words are entities, so a tagger learns them late.
-_HEAD_ONLY_LEARNING_RATE = 3e-3
+_HEAD_ONLY_LEARNING_RATE = 3e-3  # Near the best from 2 to 150 classes, for Tiny and MiniLM.
 _LORA_RATE_FACTOR = 10  # The LoRA paper uses 4e-4 where full fine-tuning uses about 3e-5.
 
 

@@ -97,7 +97,8 @@ def order_columns(task: Any, x: Any) -> Any:
     if not (isinstance(x, Mapping) or hasattr(x, "columns")):
         return x
     keys = list(x.keys())
-    candidates = [keys[:1], *task.signature_inputs.values(), *_COLUMN_NAMES]
+    negatives = ["text", "text_pair", *(f"negative_{n}" for n in range(1, len(keys) - 1))]
+    candidates = [keys[:1], *task.signature_inputs.values(), *_COLUMN_NAMES, negatives]
     for names in candidates:
         if set(names) == set(keys):
             return tuple(x[name] for name in names)

@@ -152,6 +152,9 @@ class MultiTask(Task):
             task_graph = InferenceGraph(task, graph.layer_stack_fn, graph.tokens_per_micro_batch)
             for key in task.metadata.signatures:
                 signatures[_prefix_signature(name, key)] = task_graph.signatures[key]
+            for key, signature in task.get_extra_signatures(task_graph).items():
+                if key.startswith("embed_with"):  # An embedder's prompts.
+                    signatures[_prefix_signature(name, key)] = signature
         return signatures
 
     def describe_outputs(self) -> dict[str, Any]:

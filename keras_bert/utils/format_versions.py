@@ -9,7 +9,7 @@ FORMAT_VERSIONS = {
     "training_checkpoint": 2,
     "prepared_corpus": 1,
     "export": 1,
-    "index": 2,
+    "index": 3,
 }
 
 

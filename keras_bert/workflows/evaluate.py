@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_bert import search, tasks
+from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
 from keras_bert.data.prediction import Model
-from keras_bert.utils import files
+from keras_bert.utils import embedding_options, files
 from keras_bert.utils.config_fields import build_configs, select_specified
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import Record
@@ -55,18 +56,26 @@ def evaluate(**arguments: Any) -> dict[str, Any]:
     check_arguments(EVALUATE_RULES, context)
     if is_corpus:
         return _evaluate_masked_lm(model, model_config, config, data_config)
-    return _evaluate_labeled_file(model, config, data_config)
+    return _evaluate_labeled_file(model, config, data_config, "prompt_name" in specified)
 
 
 def _evaluate_labeled_file(
-    model: Model, config: EvaluationConfig, data_config: DataConfig
+    model: Model, config: EvaluationConfig, data_config: DataConfig, has_prompt_name: bool
 ) -> dict[str, Any]:
     metadata = model.metadata
     if metadata.task not in tasks.TASKS:
         raise InputError(f"A model of the task {metadata.task} has no metrics.")
     task_class = tasks.TASKS[metadata.task]
     reader = finetune_data.create_reader(task_class, data_config)
+    field_support.check_fields_apply(data_config, [config.eval_file], reader.default_format)
     examples = reader.read(config.eval_file, metadata.settings.get("problem_type"), metadata.labels)
+    if has_prompt_name:
+        is_scored = examples[0].label is not None
+        if None not in embedding_options.select_prompt_names(metadata.settings, is_scored):
+            raise InputError(
+                "`prompt_name` has no effect on this file, whose texts get the model's query and "
+                "document prompts: remove it."
+            )
     result = task_class.evaluate_examples(model, examples, config.language)
     metrics = {"examples": len(examples), **result.metrics}
     for name in ("per_label", "confusion_matrix"):

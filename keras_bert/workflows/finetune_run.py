@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from keras_bert import tasks
 from keras_bert.checkpoints import Checkpoint
+from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
 from keras_bert.data.packed_dataset import PackedBatchSampler
 from keras_bert.models.encoder import Encoder
@@ -96,6 +97,10 @@ class FinetuningRun:
         for name, message in self.ineffective.items():
             if name not in shared_names:
                 raise InputError(message)
+        default_format = reader.default_format if self._labeled else None
+        field_support.check_fields_apply(
+            data_config, [config.train_file, config.eval_file], default_format
+        )
         eval_fraction = finetune_data.get_eval_fraction(config, self._labeled)
         if self._labeled:
             examples = reader.read(config.train_file, config.problem_type)

@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint
-from keras_bert.data import streams
-from keras_bert.data.config import DataConfig
+from keras_bert.data import field_support, streams
+from keras_bert.data.config import DataConfig, FileFormat
 from keras_bert.data.pretraining import loading, prepared_corpus
 from keras_bert.data.pretraining.config import PretrainingDataConfig
 from keras_bert.data.pretraining.tfrecord_dataset import (
@@ -59,11 +59,11 @@ def pretrain(**arguments: Any) -> dict[str, Any]:
     configs = PretrainingArguments(*build_configs(arguments, *CONFIG_CLASSES))
     config, training_config = configs.pretraining, configs.training
     output_directory = training_config.get_output_directory()
-    context = argument_rules.Context(
-        select_specified(arguments, *CONFIG_CLASSES),
-        has_raw_text=any(map(is_raw_text, filter(None, [config.input_file, config.eval_file]))),
-    )
+    text_paths = [x for x in (config.input_file, config.eval_file) if x and is_raw_text(x)]
+    specified = select_specified(arguments, *CONFIG_CLASSES)
+    context = argument_rules.Context(specified, has_raw_text=bool(text_paths))
     argument_rules.check_arguments(argument_rules.PRETRAIN_RULES, context)
+    field_support.check_fields_apply(configs.data, text_paths, FileFormat.TEXT)
     strategy = distribution.create_strategy(training_config)
     shard_count = distribution.count_shards(training_config, strategy)
     manifest = {}
@@ -140,6 +140,7 @@ def evaluate_masked_lm(
         max_seq_length: The row length, or None for the default.
         language: The language code that selects the rules for splitting sentences.
     """
+    field_support.check_fields_apply(data_config, [eval_file], FileFormat.TEXT)
     has_sentence_head = conversion.has_layer(checkpoint, "next_sentence")
     model = Pretrainer.from_checkpoint(checkpoint, sentence_head=has_sentence_head)
     row_config = model.resolve_data_config(PretrainingDataConfig(max_seq_length))
