@@ -29,7 +29,7 @@ def get_default_learning_rate(task: Any, step_count: int = 1, is_head_only: bool
     label_factor = (_count_labels(task) / 2) ** 0.3
     rate = _BASE_LEARNING_RATE * _get_width_ratio(task) ** 1.25 * label_factor
     target_step_count = _get_target_step_count(task, _count_labels(task))
-    long_run_rate = rate * math.sqrt(2 * target_step_count / step_count)
+    long_run_rate = rate * math.sqrt(2 * target_step_count / max(step_count, 1))
     rate = min(rate, max(long_run_rate, _BASE_LEARNING_RATE))
     return float(f"{rate * (_LORA_RATE_FACTOR if task.encoder.lora_rank else 1):.1e}")
 
