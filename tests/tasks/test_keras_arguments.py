@@ -118,8 +118,12 @@ METRICS = keras.metrics
 @pytest.mark.parametrize(
     ("problem_type", "y", "create_metrics"),
     [
-        (None, NAMES, lambda: [METRICS.F1Score(), METRICS.AUC(multi_label=True)]),
-        (MULTI_LABEL, ONE_HOT, lambda: [METRICS.F1Score("macro"), METRICS.AUC(multi_label=True)]),
+        (None, NAMES, lambda: [METRICS.F1Score(), METRICS.AUC(multi_label=True, name="auc")]),
+        (
+            MULTI_LABEL,
+            ONE_HOT,
+            lambda: [METRICS.F1Score("macro"), METRICS.AUC(multi_label=True, name="auc")],
+        ),
         (REGRESSION, ONE_HOT, lambda: [METRICS.R2Score()]),
     ],
     ids=["names", "multi_label", "regression"],
