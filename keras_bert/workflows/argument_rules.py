@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from keras_bert.data import readers
 from keras_bert.data.config import CORPUS_FIELDS
+from keras_bert.data.labels import REGRESSION
 from keras_bert.tasks import Task
 from keras_bert.utils.errors import InputError
 
@@ -96,8 +97,12 @@ _VALIDATION = Condition(
     lambda c: c.has_any("eval_file", "eval_fraction", "early_stopping_patience", "early_exit"),
     "without `eval_file` or `eval_fraction`",
 )
-_CLASSIFIER = Condition(
-    lambda c: c.has_reader(readers.LabeledTextReader, readers.SpanReader),
+_HAS_PROBLEM_TYPE = Condition(
+    lambda c: (
+        c.has_reader(readers.LabeledTextReader, readers.SpanReader)
+        # It confirms that an embedder's integer labels are scores.
+        or (c.has_reader(readers.RelatedTextReader) and c.arguments["problem_type"] == REGRESSION)
+    ),
     "on a task that is not a classifier",
 )
 _NAMED_LABELS = Condition(
@@ -148,7 +153,7 @@ FINETUNE_RULES: Rules = {
     **_define_rules("labelled", _require_any("teacher", "early_exit")),
     **_define_rules("teacher_weight", _require_any("teacher"), _LABELED),
     **_define_rules("max_mismatch_rate", _LABELED),
-    **_define_rules("problem_type", _CLASSIFIER),
+    **_define_rules("problem_type", _HAS_PROBLEM_TYPE),
     **_define_rules("labels", _NAMED_LABELS, _ANY_LABELED_FILE),
     **_define_rules("offset_unit", _OFFSETS),
     **_define_rules(

@@ -221,7 +221,7 @@ def test_bert_config_file_sets_shape(capture_loop_call, vocab_file, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"num_train_epochs": 1}, "only one of `num_train_steps` and `num_train_epochs`"),
+        ({"num_train_epochs": 1}, "`num_train_epochs` has no effect with `num_train_steps`"),
         ({"model_size": "tiny"}, "describe a new model"),
         ({"model": None}, "exactly one of `model`, `model_size` and `bert_config_file`"),
         ({"max_seq_length": 65}, "the model has 64 positions"),

@@ -39,7 +39,8 @@ def create_arguments(base_model, tmp_path_factory):
         for name, rows in [("train_file", samples.TRAIN_ROWS), ("eval_file", samples.EVAL_ROWS)]:
             arguments[name] = directory / f"{name}.{suffix or FORMATS[task][0]}"
             arguments[name].write_text((format_rows or FORMATS[task][1])(rows))
-        arguments |= FAST_ARGUMENTS | overrides
+        length = {"num_train_epochs": None} if "num_train_steps" in overrides else {}
+        arguments |= FAST_ARGUMENTS | length | overrides
         return {name: value for name, value in arguments.items() if value is not None}
 
     return create_arguments

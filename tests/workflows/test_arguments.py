@@ -39,7 +39,7 @@ def test_every_flag_has_a_rule(config_classes, table_name):
 @pytest.mark.parametrize(
     ("task", "arguments"),
     [
-        ("classify", {"num_train_steps": 1}),
+        ("classify", {"num_train_epochs": 1, "num_train_steps": 1}),
         ("classify", {"language": "zh"}),
         ("classify", {"teacher_weight": 0.8}),
         ("classify", {"labelled": False}),
