@@ -42,25 +42,35 @@ class RidgeRegression:
         self._gram += features.T @ features
         self._cross_products += features.T @ targets
 
-    def solve(self) -> LinearFit:
+    def solve(self, relative_noise: float = 0.0) -> LinearFit:
         """Returns the fit for the penalty with the lowest estimated test error.
 
         The estimate is generalized cross-validation (Golub, Heath and Wahba, 1979).
+
+        Args:
+            relative_noise: The standard deviation of the noise that new rows will have in every
+                feature, as a fraction of the root mean square of all features. The fit minimizes
+                the error under that noise, so it gives little weight to any direction in which
+                the rows vary less.
         """
         row_count = self._row_count
         feature_means, target_means = self._feature_sums / row_count, self._target_sums / row_count
         gram = self._gram - row_count * np.outer(feature_means, feature_means)
         cross_products = self._cross_products - row_count * np.outer(feature_means, target_means)
+        noise_square_sum = relative_noise**2 * np.diag(self._gram).mean()
+        gram[np.diag_indices_from(gram)] += noise_square_sum
         scales = np.sqrt(np.maximum(np.diag(gram) / row_count, 1e-8))
         eigenvalues, eigenvectors = linalg.eigh(gram / np.outer(scales, scales), driver="evd")
         projections = eigenvectors.T @ (cross_products / scales[:, None])
         total_error = self._target_square_sum - row_count * target_means @ target_means
         projection_squares = np.square(projections).sum(axis=1)
+        noise_eigenvalues = (noise_square_sum / scales**2) @ np.square(eigenvectors)
 
         def estimate_test_error(penalty: float) -> float:
             denominators = eigenvalues + penalty
             explained = projection_squares @ ((eigenvalues + 2 * penalty) / denominators**2)
-            residual_degrees = row_count - 1 - (eigenvalues / denominators).sum()
+            fitted_degrees = ((eigenvalues - noise_eigenvalues) / denominators).sum()
+            residual_degrees = row_count - 1 - fitted_degrees
             squared_error = max(total_error - explained, 0) / len(target_means)
             return row_count * squared_error / max(residual_degrees, 1e-6) ** 2
 
