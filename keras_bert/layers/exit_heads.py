@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.utils import segment_ops
+from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
+
+PARAMETER_NAMES = ("kernels", "biases", "scales")
+_DIGEST_KEY = "model_digest"
 
 
 def pool_features(hidden_states: tf.Tensor, lengths: tf.Tensor, type_ids: tf.Tensor) -> tf.Tensor:
@@ -32,35 +38,80 @@ def pool_features(hidden_states: tf.Tensor, lengths: tf.Tensor, type_ids: tf.Ten
 
 
 class ExitHeads(keras.layers.Layer):
-    """A frozen linear head for each transformer layer except the last.
+    """A linear head for each transformer layer except the last, or none until `assign` is called.
+
+    The heads derive from the model's weights and are not among them, so models with and without
+    heads exchange weights. A weights file has the heads if they matched the model that wrote it.
 
     Args:
-        exit_count: The number of heads.
-        feature_size: The width of the result of `pool_features`.
-        units: The number of logits.
-        model_digest: Identifies the classifier whose logits the heads were fitted to.
+        has_digest: Returns whether the model's current weights have the given digest.
 
-    Call arguments:
-        features: float32 `[sequences, feature_size]`.
-        exit_index: The index of the layer that produced `features`.
-
-    Returns:
-        Two float32 tensors of shape `[sequences, units]`: the estimate of the classifier's logits,
-        and that estimate scaled down by the head's typical error, for measuring confidence.
+    Attributes:
+        parameters: The variables by name: `kernels`, `[exits, feature_size, units]`; `biases`,
+            `[exits, units]`; and `scales`, `[exits]`, which discount each head's typical error.
+        model_digest: Identifies the weights whose logits the heads were fitted to.
+        threshold: The uncertainty below which a sequence exits.
     """
 
-    def __init__(self, exit_count: int, feature_size: int, units: int, model_digest: str) -> None:
-        super().__init__(dtype="float32", name="exit_heads", trainable=False)
-        self.exit_count, self.model_digest = exit_count, model_digest
-        self.kernels = self.add_weight((exit_count, feature_size, units), "zeros", name="kernels")
-        self.biases = self.add_weight((exit_count, units), "zeros", name="biases")
-        self.scales = self.add_weight((exit_count,), "ones", name="scales")
+    def __init__(self, has_digest: Callable[[str], bool]) -> None:
+        super().__init__(dtype="float32", name="exit_heads")
+        self._has_digest = has_digest
+        self.parameters: dict[str, tf.Variable] = {}
+        self.model_digest: str | None = None
+        self.threshold = 0.0
         self.built = True
 
-    def call(self, features: tf.Tensor, *, exit_index: int) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = tf.matmul(features, self.kernels[exit_index]) + self.biases[exit_index]
-        return logits, logits * self.scales[exit_index]
+    def assign(self, arrays: Sequence[Any], model_digest: str, threshold: float = 0.0) -> None:
+        """Replaces the heads. Graphs that were traced with the previous ones use the new ones.
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("exit_count", "feature_size", "units")
-        return dict(zip(names, self.kernels.shape, strict=True), model_digest=self.model_digest)
+        Args:
+            arrays: The values of `parameters`, in the order of `PARAMETER_NAMES`.
+            model_digest, threshold: The values of those attributes.
+        """
+        values = dict(zip(PARAMETER_NAMES, map(np.float32, arrays), strict=True))
+        if not self.parameters:
+            self.parameters = {k: tf.Variable(v, False, name=k) for k, v in values.items()}
+            # An export's loader finds this variable by name, to override it.
+            self.threshold_variable = tf.Variable(0.0, False, name=EXIT_THRESHOLD)
+        for name, value in values.items():
+            self.parameters[name].assign(value)
+        self.model_digest = model_digest
+        self.set_threshold(threshold)
+
+    def set_threshold(self, threshold: float) -> None:
+        """Sets `threshold`, and the variable from which graphs read it."""
+        self.threshold = threshold
+        self.threshold_variable.assign(threshold)
+
+    def matches_model(self) -> bool:
+        """Returns whether there are heads, and the model has the weights they were fitted to."""
+        return self.model_digest is not None and self._has_digest(self.model_digest)
+
+    def compute_logits(self, features: tf.Tensor, exit_index: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Applies the head `exit_index` to float32 `features`, `[sequences, feature_size]`.
+
+        Returns:
+            Two tensors of shape `[sequences, units]`: the estimate of the model's logits, and that
+            estimate scaled down by the head's typical error, for measuring confidence.
+        """
+        kernel, bias, scale = (self.parameters[name][exit_index] for name in PARAMETER_NAMES)
+        logits = tf.matmul(features, kernel) + bias
+        return logits, logits * scale
+
+    def save_own_variables(self, store: Any) -> None:
+        if self.matches_model():
+            for index, name in enumerate(PARAMETER_NAMES):
+                store[str(index)] = self.parameters[name].numpy()
+            store[_DIGEST_KEY] = np.frombuffer(str(self.model_digest).encode(), np.uint8)
+            store[EXIT_THRESHOLD] = np.array(self.threshold)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
+        arrays = [stored.get(str(index)) for index in range(len(PARAMETER_NAMES))]
+        if _DIGEST_KEY in stored:
+            self.assign(
+                arrays, stored[_DIGEST_KEY].tobytes().decode(), float(stored[EXIT_THRESHOLD])
+            )
+        elif stored and self.model_digest is not None:
+            # Release 0.2.0 stored the digest and the threshold in the model's config.
+            self.assign(arrays, self.model_digest, self.threshold)

@@ -6,22 +6,32 @@ This follows FastBERT (Liu et al., 2020), with linear heads. `workflows.exit_fit
 from __future__ import annotations
 
 import functools
+import hashlib
+import logging
 import math
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.checkpoints.huggingface import CONFIG_FILE, EXIT_HEADS_DIRECTORY
 from keras_bert.data.labels import SINGLE_LABEL
-from keras_bert.layers.exit_heads import ExitHeads, pool_features
+from keras_bert.layers.exit_heads import PARAMETER_NAMES, ExitHeads, pool_features
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import LayerStackFn
-from keras_bert.utils import segment_ops
+from keras_bert.utils import compat, segment_ops
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
+from keras_bert.utils.model_metadata import Record
+from keras_bert.utils.weight_monitor import WeightMonitor
+
+logger = logging.getLogger(__name__)
 
 _CONFIG_PATH = f"{EXIT_HEADS_DIRECTORY}/{CONFIG_FILE}"
 
@@ -29,11 +39,12 @@ _CONFIG_PATH = f"{EXIT_HEADS_DIRECTORY}/{CONFIG_FILE}"
 class EarlyExitTask(Task):
     """A task with one row of logits for each sequence, which exit heads can predict early.
 
-    The heads apply to `infer` and to exports. They stop applying when training changes the model.
+    The heads apply to `infer` and to exports, for as long as every weight has the value that they
+    were fitted to.
 
     Args:
         *args, **kwargs: See `Task`.
-        exit_heads: The arguments of `ExitHeads`, or None for no heads.
+        exit_heads: The shape and digest of the heads, in a `.keras` file of release 0.2.0.
         exit_threshold: A sequence exits at the first head whose uncertainty, from 0 to 1, is below
             this. With 0, every sequence runs all layers.
     """
@@ -48,32 +59,55 @@ class EarlyExitTask(Task):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.exit_heads: ExitHeads | None = None
-        if exit_heads is not None:
-            self.set_exit_heads(ExitHeads(**exit_heads))
+        self.exit_heads = ExitHeads(self._has_digest)
+        self._digest_cache, self._threshold_lock = _DigestCache(), threading.RLock()
         if exit_threshold is not None:
-            self.exit_threshold = exit_threshold
+            threshold = validate_exit_threshold(exit_threshold, exit_heads is not None)
+            assert exit_heads is not None
+            count, size, units = (exit_heads[k] for k in ("exit_count", "feature_size", "units"))
+            arrays = map(np.zeros, [(count, size, units), (count, units), (count,)])
+            self.exit_heads.assign(list(arrays), exit_heads["model_digest"], threshold)
 
-    def set_exit_heads(self, exit_heads: ExitHeads) -> None:
-        """Attaches `exit_heads`, with an `exit_threshold` of 0."""
-        self.exit_heads, self._exit_threshold = exit_heads, 0.0
-        # An export's loader finds this variable by name, to override it.
-        self._threshold_variable = tf.Variable(0.0, trainable=False, name=EXIT_THRESHOLD)
+    def set_exit_heads(self, kernels: Any, biases: Any, scales: Any) -> None:
+        """Attaches heads to the current weights, with an `exit_threshold` of 0.
+
+        Args:
+            kernels, biases, scales: See `ExitHeads.parameters`.
+        """
+        self.exit_heads.assign([kernels, biases, scales], self.compute_model_digest())
 
     @property
     def exit_threshold(self) -> float | None:
         """The threshold, or None if the model has no heads that match its weights."""
-        return self._exit_threshold if self._has_current_heads() else None
+        return self.exit_heads.threshold if self.exit_heads.matches_model() else None
 
     @exit_threshold.setter
     def exit_threshold(self, value: float) -> None:
-        self._exit_threshold = validate_exit_threshold(value, self.exit_heads is not None)
-        self._threshold_variable.assign(self._exit_threshold)
+        heads = self.exit_heads
+        heads.set_threshold(validate_exit_threshold(value, heads.matches_model()))
 
     def compute_model_digest(self) -> str:
-        """Returns a value that changes whenever the model is trained or loses layers."""
-        with tf.init_scope():
-            return f"{self.encoder.config.num_hidden_layers}-{self._compute_head_digest()}"
+        """Returns the SHA-256 of the weights as a model directory has them, with LoRA merged."""
+        with tf.init_scope(), compat.disable_autocast():
+            return self._digest_cache.get_digest(self.weights, super().to_checkpoint)
+
+    def infer(self, *args: Any, **kwargs: Any) -> list[Record]:
+        """See `Task.infer`."""
+        if self.exit_heads.model_digest is None:
+            return super().infer(*args, **kwargs)
+        with self._threshold_lock:
+            return super().infer(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the scores of the complete model, as calling it does. See `Task.predict`."""
+        if self.exit_threshold is None:
+            return super().predict(*args, **kwargs)
+        with self._threshold_lock:
+            self.exit_heads.threshold_variable.assign(0.0)
+            try:
+                return super().predict(*args, **kwargs)
+            finally:
+                self.exit_heads.threshold_variable.assign(self.exit_heads.threshold)
 
     def compute_inference_outputs(
         self, batch: Batch, layer_stack_fn: LayerStackFn | None = None
@@ -108,8 +142,7 @@ class EarlyExitTask(Task):
         The uncertainty is the entropy divided by its maximum. For sigmoid outputs, it is that of
         the least certain label.
         """
-        assert self.exit_heads is not None
-        logits, calibrated_logits = self.exit_heads(features, exit_index=exit_index)
+        logits, calibrated_logits = self.exit_heads.compute_logits(features, exit_index)
         if self.problem_type != SINGLE_LABEL:
             margins = tf.reduce_min(tf.abs(calibrated_logits), axis=1)
             calibrated_logits = tf.stack([margins, tf.zeros_like(margins)], axis=1)
@@ -122,9 +155,8 @@ class EarlyExitTask(Task):
         return super().get_settings() | ({} if threshold is None else {EXIT_THRESHOLD: threshold})
 
     def get_config(self) -> dict[str, Any]:
-        # Keras saves the weights of outdated heads too, so it must be able to create them.
-        heads = {"exit_heads": self.exit_heads.get_config()} if self.exit_heads else {}
-        return super().get_config() | heads
+        # The threshold is stored with the heads, in the weights file.
+        return {k: v for k, v in super().get_config().items() if k != EXIT_THRESHOLD}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, *args: Any, **settings: Any) -> Self:
@@ -134,12 +166,12 @@ class EarlyExitTask(Task):
             location = f"{checkpoint.name}/{EXIT_HEADS_DIRECTORY}"
             check_format_version("model_directory", stored.get("format_version"), location)
             try:
-                if stored["heads"]["model_digest"] == task.compute_model_digest():
-                    heads = ExitHeads(**stored["heads"])
+                if task._has_digest(stored["heads"]["model_digest"]):
                     arrays = checkpoint.module_weights[EXIT_HEADS_DIRECTORY]
-                    heads.set_weights([arrays[weight.name] for weight in heads.weights])
-                    task.set_exit_heads(heads)
+                    task.set_exit_heads(*(arrays[name] for name in PARAMETER_NAMES))
                     task.exit_threshold = stored[EXIT_THRESHOLD]
+                else:
+                    logger.warning("%s was fitted to other weights, and is not used.", location)
             except (KeyError, TypeError, ValueError) as error:
                 raise InputError(f"{location} is damaged: {error!r}.") from None
         if threshold is not None:
@@ -147,20 +179,28 @@ class EarlyExitTask(Task):
         return task
 
     def to_checkpoint(self) -> Checkpoint:
-        checkpoint = super().to_checkpoint()
-        if self.exit_heads is not None and self.exit_threshold is not None:
+        checkpoint, heads = super().to_checkpoint(), self.exit_heads
+        if heads.matches_model():
             checkpoint.json_files[_CONFIG_PATH] = {
                 "format_version": FORMAT_VERSIONS["model_directory"],
-                EXIT_THRESHOLD: self.exit_threshold,
-                "heads": self.exit_heads.get_config(),
+                EXIT_THRESHOLD: heads.threshold,
+                "heads": {"model_digest": heads.model_digest},
             }
-            arrays = {weight.name: weight.numpy() for weight in self.exit_heads.weights}
+            arrays = {name: variable.numpy() for name, variable in heads.parameters.items()}
             checkpoint.module_weights[EXIT_HEADS_DIRECTORY] = arrays
         return checkpoint
 
-    def _has_current_heads(self) -> bool:
-        heads = self.exit_heads
-        return heads is not None and heads.model_digest == self.compute_model_digest()
+    def _has_digest(self, digest: str) -> bool:
+        """Returns whether `digest` identifies the current weights."""
+        if "-" not in digest:
+            return digest == self.compute_model_digest()
+        # Release 0.2.0 stored a digest of the head's kernel alone. Its first match, which occurs
+        # while the file is loaded, binds the heads to all the weights.
+        with tf.init_scope(), compat.disable_autocast():
+            if digest != f"{self.encoder.config.num_hidden_layers}-{self._compute_head_digest()}":
+                return False
+        self.exit_heads.model_digest = self.compute_model_digest()
+        return True
 
     def _embed_sequences(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the embeddings in the order of the sequences, their lengths and token types."""
@@ -189,7 +229,7 @@ class EarlyExitTask(Task):
         )
         features = pool_features(hidden_states, lengths, type_ids)
         logits, uncertainty = self.apply_exit_head(features, layer_index)
-        continues = ~(uncertainty < self._threshold_variable)
+        continues = ~(uncertainty < self.exit_heads.threshold_variable)
         remaining = segment_ops.find_true_indices(continues)
 
         def run_remaining_sequences() -> tf.Tensor:
@@ -216,3 +256,29 @@ class EarlyExitTask(Task):
             "input_mask": segment_ops.compute_segment_ids_and_positions(lengths)[0] + 1,
         }
         return tf.cast(self.apply_head(hidden_states, batch, None), tf.float32)
+
+
+class _DigestCache:
+    """Holds the digest of a model until one of its weights changes, by whatever means."""
+
+    def __init__(self) -> None:
+        self._weight_ids: list[int] = []
+        self._digest: str | None = None
+        self._lock = threading.Lock()
+
+    def get_digest(
+        self, weights: Sequence[keras.Variable], create_checkpoint: Callable[[], Checkpoint]
+    ) -> str:
+        """Returns the digest of the result of `create_checkpoint`, which depends on `weights`."""
+        with self._lock:
+            if self._weight_ids != (weight_ids := list(map(id, weights))):
+                self._monitor = WeightMonitor([weight.value for weight in weights])
+                self._monitor.take_snapshot()
+                self._weight_ids, self._digest = weight_ids, None
+            if self._monitor.has_changed() or self._digest is None:
+                self._digest, digest = None, hashlib.sha256()
+                for _, value in sorted(create_checkpoint().weights.items()):
+                    # Adding 0 replaces -0 by 0, as merging a new LoRA adapter does.
+                    digest.update(np.add(value, 0, dtype="<f4", order="C"))
+                self._digest = digest.hexdigest()
+            return self._digest

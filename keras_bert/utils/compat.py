@@ -7,6 +7,7 @@ feature that calls it, and never the import of this package.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -121,3 +122,10 @@ def split_by_regex(texts: tf.Tensor, pattern: str) -> list[tf.Tensor]:
 def get_restored_epoch(model: keras.Model) -> int | None:
     """Returns the epoch at which `keras.callbacks.BackupAndRestore` has told `fit` to resume."""
     return model._initial_epoch
+
+
+def disable_autocast() -> AbstractContextManager[None]:
+    """Returns a scope in which weights have their stored dtype, even in a mixed-precision call."""
+    from keras.src.backend.common.autocast_scope import AutocastScope
+
+    return AutocastScope(None)

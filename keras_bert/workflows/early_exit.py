@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -15,18 +16,24 @@ from keras_bert.tasks.classifier import Classifier
 from keras_bert.training.config import TrainingConfig
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
-from keras_bert.workflows import model_loading
+from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
+from keras_bert.workflows import finetune_data, model_loading
 from keras_bert.workflows.exit_fitting import add_exit_heads
 from keras_bert.workflows.finetune_config import FinetuningConfig
 from keras_bert.workflows.model_config import TaskConfig
 
 logger = logging.getLogger(__name__)
 
+# The fields of `FinetuningConfig` and `TrainingConfig` that apply without training.
+_HEAD_FITTING_FIELDS = (
+    *("early_exit", "train_file", "eval_file", "eval_fraction", "labelled", "problem_type"),
+    *("output_dir", "random_seed"),
+)
+
 
 def check_task_supported(task: tasks.Task) -> None:
     """Raises `InputError` unless exit heads can measure the confidence of `task`."""
-    if task.task_name != Classifier.task_name:
-        raise InputError(f"`early_exit` requires `task=classify`; received {task.task_name}.")
+    _check_task_name(task.task_name)
     if task.get_settings()["problem_type"] == REGRESSION:
         raise InputError("`early_exit` does not apply to a regression, which has no confidence.")
     if task.encoder.config.num_hidden_layers < 2:
@@ -41,7 +48,8 @@ def load_finetuned_model(
         raise InputError("`train_file` is required.")
     checkpoint = model_loading.read_checkpoint(task_config)
     task_class = tasks.get_task_class(checkpoint, task_config.task)
-    if task_class is not Classifier or not Classifier.has_head(checkpoint):
+    _check_task_name(task_class.task_name)
+    if not Classifier.has_head(checkpoint):
         return None
     arguments = model_loading.get_task_arguments(task_config, Classifier)
     task = Classifier.from_checkpoint(checkpoint, **arguments)
@@ -64,24 +72,26 @@ def extend_finetuned_model(
 ) -> dict[str, Any]:
     """Writes `task` with exit heads to `output_dir`, and returns the result of `add_exit_heads`."""
     check_task_supported(task)
+    _check_no_training_arguments(task, config, training_config, data_config)
     logger.info(
         "The model is already fine-tuned, so `early_exit` keeps its weights and fits only the "
-        "exit heads. The training flags have no effect."
+        "exit heads."
     )
+    eval_fraction = config.eval_fraction
+    if config.eval_file:
+        eval_fraction = finetune_data.get_eval_fraction(config, labeled=False)
     directory, reader = training_config.get_output_directory(), LabeledTextReader(data_config)
     with files.lock_directory(directory):
         has_model = huggingface.contains_model(directory)
-        if has_model and not _holds_model(directory, task):
-            raise InputError(f"{directory} holds another model: choose another `output_dir`.")
+        if has_model:
+            _check_same_model(directory, task)
         examples, eval_examples = reader.read_unlabeled(str(config.train_file)), []
         if config.eval_file and reader.has_labels(config.eval_file):
             eval_examples = reader.read(config.eval_file, task.problem_type, task.labels)
         elif config.eval_file:
             eval_examples = reader.read_unlabeled(config.eval_file)
         seed = training_config.random_seed
-        metrics = add_exit_heads(
-            task, examples, eval_examples, config.eval_fraction, seed, threshold
-        )
+        metrics = add_exit_heads(task, examples, eval_examples, eval_fraction, seed, threshold)
         if has_model:
             huggingface.write_module(
                 task.to_checkpoint(), directory, huggingface.EXIT_HEADS_DIRECTORY
@@ -100,7 +110,48 @@ def extend_saved_model(directory: str, *arguments: Any) -> dict[str, Any]:
     return metrics
 
 
-def _holds_model(directory: str, task: Classifier) -> bool:
-    return (
-        Classifier.from_pretrained(directory).compute_model_digest() == task.compute_model_digest()
+def _check_task_name(task_name: str) -> None:
+    if task_name != Classifier.task_name:
+        raise InputError(f"`early_exit` requires `task=classify`; received {task_name}.")
+
+
+def _check_no_training_arguments(
+    task: Classifier,
+    config: FinetuningConfig,
+    training_config: TrainingConfig,
+    data_config: DataConfig,
+) -> None:
+    """Raises `InputError` for the arguments that only training could honor."""
+    names = [
+        field.name
+        for arguments in (config, training_config)
+        for field in dataclasses.fields(arguments)
+        if field.name not in _HEAD_FITTING_FIELDS
+        and getattr(arguments, field.name) != field.default
+    ]
+    if config.problem_type not in (None, task.problem_type):
+        names.append("problem_type")
+    if not set(data_config.load_label_names()) <= set(task.labels):
+        names.append("labels")
+    if names:
+        raise InputError(
+            f"{', '.join(f'`{name}`' for name in names)} would have no effect: the model is "
+            "already fine-tuned, so `early_exit` fits only its exit heads. To train it further, "
+            "run `finetune` without `early_exit` first."
+        )
+
+
+def _check_same_model(directory: str, task: Classifier) -> None:
+    """Raises `InputError` unless `directory` serves texts as `task` does, apart from exits."""
+    stored_task = Classifier.from_pretrained(directory)
+    if stored_task.compute_model_digest() != task.compute_model_digest():
+        raise InputError(f"{directory} holds another model: choose another `output_dir`.")
+    stored, expected = (
+        model.get_settings() | {"max_length": model.max_length, EXIT_THRESHOLD: None}
+        for model in (stored_task, task)
     )
+    if names := [name for name in stored | expected if stored.get(name) != expected.get(name)]:
+        raise InputError(
+            f"{directory} holds this model with other settings ({', '.join(names)}): choose "
+            "another `output_dir`."
+        )

@@ -9,7 +9,7 @@ import logging
 import math
 import random
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,16 +18,21 @@ from scipy import special
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.layers import packing
-from keras_bert.layers.exit_heads import ExitHeads
 from keras_bert.tasks import base, classification
 from keras_bert.tasks.classifier import Classifier
-from keras_bert.tasks.inference import LayerStackFn
+from keras_bert.tasks.inference import LayerStackFn, Tensors
+from keras_bert.tasks.long_text import EncodingContext
 from keras_bert.tokenizers import sequences
 from keras_bert.training.ridge import RidgeRegression
 from keras_bert.utils.model_metadata import Arrays, encode_text_batch
 from keras_bert.utils.progress import track_progress
 from keras_bert.workflows import exit_calibration
-from keras_bert.workflows.exit_calibration import MIN_ROW_COUNT, ExitResults, Ranking
+from keras_bert.workflows.exit_calibration import (
+    CANDIDATE_THRESHOLDS,
+    MIN_ROW_COUNT,
+    ExitResults,
+    Ranking,
+)
 from keras_bert.workflows.finetune_config import DEFAULT_EVAL_FRACTION
 
 logger = logging.getLogger(__name__)
@@ -35,7 +40,12 @@ logger = logging.getLogger(__name__)
 # Linear heads gain little from more rows, and each row costs a pass through the encoder.
 MAX_TRAINING_ROWS = 20_000
 _PREFERRED_HELD_OUT_COUNT = 1000
-_CHUNK_SIZE = 512
+# Heads are fitted in float32 and also served in int8 and bfloat16, which change each feature by
+# about this fraction of the features' magnitude, however little it varies between texts.
+_ROUNDING_NOISE = 0.03
+_SEQUENCES_PER_CHUNK = 512
+_CHARACTERS_PER_TOKEN = 4
+_INPUT_TYPES = {"text": tf.string, "text_pair": tf.string, "is_pair": tf.bool}
 
 Examples = Sequence[TextExample]
 
@@ -71,20 +81,22 @@ def add_exit_heads(
         held_out, use_labels = _pop_held_out_groups(groups, eval_fraction), False
     feature_extractor = _FeatureExtractor(task)
     examples = list(itertools.islice(itertools.chain(*groups), MAX_TRAINING_ROWS))
-    task.set_exit_heads(_fit_heads(task, feature_extractor, examples))
+    task.set_exit_heads(*_fit_heads(task, feature_extractor, examples))
 
     summary: dict[str, Any] = {"examples": len(examples), "held_out_examples": len(held_out)}
     if len(held_out) >= MIN_ROW_COUNT:
         targets = classification.encode_targets(task.metadata, held_out) if use_labels else None
-        results = _compute_exit_results(task, feature_extractor, held_out, targets)
+        thresholds = CANDIDATE_THRESHOLDS if threshold is None else [0.0, threshold]
+        results = _compute_exit_results(task, feature_extractor, held_out, targets, thresholds)
         rankings = _build_rankings(held_out, results, targets) if len(task.labels) == 1 else []
+        index = 1
         if threshold is None:
-            threshold = exit_calibration.select_threshold(results, rankings)
+            index = exit_calibration.select_threshold_index(results, rankings)
         full_scores = exit_calibration.compute_scores(results, rankings, 0)
-        for name, score in exit_calibration.compute_scores(results, rankings, threshold).items():
+        for name, score in exit_calibration.compute_scores(results, rankings, index).items():
             summary[f"{name}_loss"] = full_scores[name] - score
-        exits = exit_calibration.find_exits(results.uncertainties, threshold)
-        summary["mean_layers"] = float(exits.mean() + 1)
+        threshold = thresholds[index]
+        summary["mean_layers"] = float(results.layer_counts[:, index].mean())
     elif threshold is None:
         logger.warning(
             f"Calibration needs {MIN_ROW_COUNT} held-out rows and has {len(held_out)}, so the "
@@ -112,18 +124,35 @@ class _FeatureGraph:
             features, logits = task.compute_exit_features(batch, layer_stack_fn)
             return tf.concat([*tf.unstack(features, axis=1), logits], axis=1)
 
-        def run_task(*inputs: tf.Tensor) -> tf.Tensor:
-            encoded, _ = sequences.encode_and_truncate(task.tokenizer, task.max_length, *inputs)
-            return packing.map_micro_batches(compute_rows, encoded, token_count=token_count)
+        def run_task(inputs: Tensors) -> Tensors:
+            encoded, context, _ = task.preprocess(inputs)
+            rows = packing.map_micro_batches(compute_rows, encoded, token_count=token_count)
+            return {"rows": rows} | {k: v for k, v in context._asdict().items() if v is not None}
 
-        specs = [tf.TensorSpec([None], dtype) for dtype in (tf.string, tf.string, tf.bool)]
-        self._function = tf.function(run_task, specs, autograph=False)
+        specs = {name: tf.TensorSpec([None], dtype) for name, dtype in _INPUT_TYPES.items()}
+        self._function = tf.function(run_task, [specs], autograph=False)
 
     def trace_signature(self, _: str) -> None:
         self._function.get_concrete_function()
 
     def run(self, _: str, inputs: Arrays) -> Arrays:
-        return {"rows": self._function(*inputs.values()).numpy()}
+        return {name: values.numpy() for name, values in self._function(inputs).items()}
+
+
+class _Chunk(NamedTuple):
+    """The sequences that `task.preprocess` makes of consecutive examples.
+
+    Attributes:
+        rows: The indices of the examples.
+        features: `[sequences, exits, feature_size]`.
+        logits: `[sequences, units]`, of the complete model.
+        context: The argument of `task.postprocess`.
+    """
+
+    rows: slice
+    features: np.ndarray
+    logits: np.ndarray
+    context: EncodingContext
 
 
 class _FeatureExtractor:
@@ -131,22 +160,27 @@ class _FeatureExtractor:
 
     def __init__(self, task: Classifier) -> None:
         self._units, self._exit_count = len(task.labels), task.encoder.config.num_hidden_layers - 1
+        self._sequence_size = _CHARACTERS_PER_TOKEN * task.max_length
         create_graph = functools.partial(_FeatureGraph, task)
         self._graph = base.create_accelerator(task.encoder, task.max_length, create_graph)
 
-    def generate_chunks(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yields `[rows, exits, feature_size]` features and `[rows, units]` logits, in order."""
+    def generate_chunks(self, examples: Examples) -> Iterator[_Chunk]:
+        """Yields the results for `examples` in order, with a bounded number of windows in each."""
+        sizes = np.array([len(example.text) + len(example.pair or "") for example in examples])
+        chunk_ids = np.cumsum(1 + sizes // self._sequence_size) // _SEQUENCES_PER_CHUNK
+        starts = np.unique(chunk_ids, return_index=True)[1].tolist()
         with track_progress(total=len(examples)) as progress:
-            for start in range(0, len(examples), _CHUNK_SIZE):
-                chunk = examples[start : start + _CHUNK_SIZE]
+            for start, stop in itertools.pairwise([*starts, len(examples)]):
+                chunk = examples[start:stop]
                 inputs = {
                     "text": encode_text_batch([example.text for example in chunk], "texts"),
-                    "pair": encode_text_batch([example.pair or "" for example in chunk], "pairs"),
+                    "text_pair": encode_text_batch([e.pair or "" for e in chunk], "pairs"),
                     "is_pair": np.array([example.pair is not None for example in chunk]),
                 }
-                rows = self._graph.run("features", inputs)["rows"]
-                features = rows[:, : -self._units].reshape(len(chunk), self._exit_count, -1)
-                yield features, rows[:, -self._units :]
+                outputs = self._graph.run("features", inputs)
+                features, logits = np.split(outputs.pop("rows"), [-self._units], axis=1)
+                features = features.reshape(len(logits), self._exit_count, -1)
+                yield _Chunk(slice(start, stop), features, logits, EncodingContext(**outputs))
                 progress.update(len(chunk))
 
 
@@ -169,47 +203,78 @@ def _pop_held_out_groups(groups: list[list[TextExample]], fraction: float | None
     return held_out
 
 
-def _fit_heads(task: Classifier, extractor: _FeatureExtractor, examples: Examples) -> ExitHeads:
+def _fit_heads(
+    task: Classifier, extractor: _FeatureExtractor, examples: Examples
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the arguments of `task.set_exit_heads`. Each window is one row of the regression."""
     config, units = task.encoder.config, len(task.labels)
     exit_count, feature_size = config.num_hidden_layers - 1, 2 * config.hidden_size
     regressions = [RidgeRegression(feature_size, units) for _ in range(exit_count)]
-    for features, logits in extractor.generate_chunks(examples):
+    for chunk in extractor.generate_chunks(examples):
         for index, regression in enumerate(regressions):
-            regression.add_rows(features[:, index], logits)
-    kernels, biases, errors = map(np.array, zip(*(r.solve() for r in regressions), strict=True))
+            regression.add_rows(chunk.features[:, index], chunk.logits)
+    fits = [regression.solve(_ROUNDING_NOISE) for regression in regressions]
+    kernels, biases, errors = map(np.array, zip(*fits, strict=True))
     if task.problem_type == SINGLE_LABEL:
         errors *= 2 * units / (units - 1)  # The variance of the difference between two logits.
     # MacKay's approximation of a sigmoid whose input has Gaussian noise.
-    scales = 1 / np.sqrt(1 + math.pi / 8 * errors)
-    heads = ExitHeads(exit_count, feature_size, units, task.compute_model_digest())
-    heads.set_weights([kernels, biases, scales])
-    return heads
+    return kernels, biases, 1 / np.sqrt(1 + math.pi / 8 * errors)
 
 
 def _compute_exit_results(
-    task: Classifier, extractor: _FeatureExtractor, examples: Examples, targets: Any
+    task: Classifier,
+    extractor: _FeatureExtractor,
+    examples: Examples,
+    targets: Any,
+    thresholds: Sequence[float],
 ) -> ExitResults:
-    """`targets` is None, or the result of `classification.encode_targets`."""
-    is_softmax, parts = task.problem_type == SINGLE_LABEL, []
-    for number, (features, model_logits) in enumerate(extractor.generate_chunks(examples)):
+    """Scores the records of `task.postprocess` at each of `thresholds`, of which the first is 0.
+
+    `targets` is None, or the result of `classification.encode_targets` for `examples`.
+    """
+    is_softmax, chunk_results = task.problem_type == SINGLE_LABEL, []
+    compute_served_logits = tf.function(
+        lambda *arguments: task.postprocess(*arguments)["logits"],
+        autograph=False,
+        reduce_retracing=True,
+    )
+    for rows, features, model_logits, context in extractor.generate_chunks(examples):
         outputs = [task.apply_exit_head(features[:, i], i) for i in range(features.shape[1])]
-        logits = np.stack([*(logits for logits, _ in outputs), model_logits], axis=1)
-        rows = None if targets is None else targets[number * _CHUNK_SIZE :][:_CHUNK_SIZE]
-        if rows is not None and is_softmax:
-            rows = (rows[:, None] == np.arange(len(task.labels))).astype(np.float32)
-        elif rows is not None and not isinstance(rows, np.ndarray):
-            rows = rows.toarray()
+        exit_logits = np.stack([*(logits for logits, _ in outputs), model_logits], axis=1)
         uncertainties = np.stack([uncertainty for _, uncertainty in outputs], axis=1)
-        accuracies = exit_calibration.compute_accuracies(logits, rows, is_softmax)
-        parts.append((uncertainties, accuracies, logits[..., 0].copy()))
-    return ExitResults(*map(np.concatenate, zip(*parts, strict=True)))
+        columns, probabilities = [], None
+        for threshold in thresholds:
+            exits = exit_calibration.find_exits(uncertainties, threshold)
+            logits = exit_logits[np.arange(len(exits)), exits]
+            logits = compute_served_logits(logits, context).numpy()
+            if probabilities is None:
+                row_targets = None if targets is None else targets[rows]
+                probabilities = _compute_target_probabilities(row_targets, logits, is_softmax)
+            accuracies = exit_calibration.compute_accuracies(logits, probabilities, is_softmax)
+            columns.append((accuracies, logits[:, 0].copy(), (exits + 1).astype(np.int16)))
+        chunk_results.append([np.stack(values, axis=1) for values in zip(*columns, strict=True)])
+    return ExitResults(*map(np.concatenate, zip(*chunk_results, strict=True)))
+
+
+def _compute_target_probabilities(
+    targets: Any, model_logits: np.ndarray, is_softmax: bool
+) -> np.ndarray:
+    """Returns `targets` as the `[rows, units]` probability of each label.
+
+    Without `targets`, those of `model_logits` are used, so that a near tie counts for little.
+    """
+    if targets is None:
+        return special.softmax(model_logits, 1) if is_softmax else special.expit(model_logits)
+    if is_softmax:
+        return (targets[:, None] == np.arange(model_logits.shape[1])).astype(np.float32)
+    return targets if isinstance(targets, np.ndarray) else targets.toarray()
 
 
 def _build_rankings(examples: Examples, results: ExitResults, targets: Any) -> list[Ranking]:
     """Returns the queries with several rows. Without labels, the gain is the logits' softmax."""
     rankings = []
     for rows in map(np.array, _group_rows(examples)):
-        model_logits = results.first_logits[rows, -1]
+        model_logits = results.first_logits[rows, 0]
         gains = special.softmax(model_logits) if targets is None else targets[rows, 0].clip(0)
         if len(rows) > 1 and gains.any():
             rankings.append(Ranking(rows, gains))

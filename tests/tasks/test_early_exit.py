@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import keras_bert
 from keras_bert import InputError, export
-from keras_bert.layers.exit_heads import ExitHeads
+from keras_bert.layers.exit_heads import PARAMETER_NAMES
 from tests import tiny
 from tests.export import checks
 
@@ -30,13 +30,11 @@ def write_model_with_heads(directory, labels):
             directory / "base", "classify", labels=labels, num_hidden_layers=LAYER_COUNT
         )
     )
-    heads = ExitHeads(LAYER_COUNT - 1, 64, len(labels), task.compute_model_digest())
-    generator = np.random.default_rng(1)
-    kernels = generator.normal(0, 0.2, heads.kernels.shape)
-    heads.set_weights([kernels, generator.normal(0, 0.1, heads.biases.shape), np.array([0.8, 1.1])])
-    task.set_exit_heads(heads)
+    generator, shape = np.random.default_rng(1), (LAYER_COUNT - 1, len(labels))
+    kernels = generator.normal(0, 0.2, (shape[0], 64, shape[1]))
+    task.set_exit_heads(kernels, generator.normal(0, 0.1, shape), [0.8, 1.1])
     task.save_pretrained(directory / "full")
-    uncertainties = compute_reference_exits(directory / "full", heads, PAIRS)[1]
+    uncertainties = compute_reference_exits(directory / "full", task.exit_heads, PAIRS)[1]
     task.exit_threshold = float(np.quantile(uncertainties.min(axis=1), 0.7))
     task.save_pretrained(directory / "model")
     return directory / "model"
@@ -51,7 +49,7 @@ def compute_reference_exits(directory, heads, pairs):
     mask = (inputs["attention_mask"] * (inputs["token_type_ids"] == 0)).numpy()[..., None]
     states = np.stack(outputs.hidden_states[1:-1])
     features = np.concatenate([states[:, :, 0], (states * mask).sum(2) / mask.sum(1)], axis=-1)
-    kernels, biases, scales = heads.get_weights()
+    kernels, biases, scales = (heads.parameters[k].numpy() for k in PARAMETER_NAMES)
     logits = features @ kernels + biases[:, None]
     scaled = logits * scales[:, None, None]
     if logits.shape[-1] == 1:

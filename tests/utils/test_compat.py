@@ -110,3 +110,14 @@ def test_get_restored_epoch_follows_backup(tmp_path):
     callback.on_epoch_end(2)
     callback.on_train_begin()
     assert compat.get_restored_epoch(model) == 3
+
+
+def test_disable_autocast_gives_stored_dtype():
+    class Probe(keras.layers.Dense):
+        def call(self, inputs):
+            with compat.disable_autocast():
+                stored_kernel = self.kernel.value
+            return self.kernel.value, stored_kernel
+
+    kernels = Probe(1, dtype="mixed_bfloat16")(tf.ones([1, 1]))
+    assert [kernel.dtype for kernel in kernels] == [tf.bfloat16, tf.float32]

@@ -56,3 +56,18 @@ def get_finished_run(create_arguments):
         return arguments, keras_bert.finetune(**arguments)
 
     return get_finished_run
+
+
+@pytest.fixture(scope="session")
+def heads_only_run(get_finished_run, tmp_path_factory):
+    """The arguments and the result of adding heads to a fine-tuned model, without labels."""
+    directory = tmp_path_factory.mktemp("exit")
+    texts = (text for text, _ in samples.create_rows(800, seed=2))
+    (directory / "texts.txt").write_text("\n".join(texts))
+    arguments = {
+        "model": get_finished_run("classify")[0]["output_dir"],
+        "train_file": directory / "texts.txt",
+        "output_dir": directory / "model",
+        "early_exit": True,
+    }
+    return arguments, keras_bert.finetune(**arguments)

@@ -9,35 +9,26 @@ from sklearn import metrics as sklearn_metrics
 import keras_bert
 from keras_bert import InputError
 from keras_bert.workflows import exit_calibration
-from keras_bert.workflows.exit_calibration import ExitResults, Ranking
+from keras_bert.workflows.exit_calibration import CANDIDATE_THRESHOLDS, ExitResults, Ranking
 from tests import tiny
 from tests.workflows import samples
 
 HELD_OUT_ROWS = samples.create_rows(400, seed=3)
 
 
-@pytest.fixture(scope="module")
-def unlabeled_file(tmp_path_factory):
-    path = tmp_path_factory.mktemp("unlabeled") / "texts.txt"
-    path.write_text("\n".join(text for text, _ in samples.create_rows(800, seed=2)))
-    return path
-
-
-@pytest.fixture(scope="module")
-def heads_only_run(get_finished_run, unlabeled_file, tmp_path_factory):
-    """The arguments and the result of adding heads to a fine-tuned model, without labels."""
-    arguments = {
-        "model": get_finished_run("classify")[0]["output_dir"],
-        "train_file": unlabeled_file,
-        "output_dir": tmp_path_factory.mktemp("exit") / "model",
-        "early_exit": True,
-    }
-    return arguments, keras_bert.finetune(**arguments)
-
-
 def predict_labels(directory, **settings):
     records = keras_bert.load(directory, **settings).infer([text for text, _ in HELD_OUT_ROWS])
     return tiny.get_column(records, "label")
+
+
+def create_results(uncertainties, accuracies, logits):
+    """Returns the results at each candidate threshold, given `[rows, 2]` values by exit."""
+    exits = (uncertainties >= np.array(CANDIDATE_THRESHOLDS)).astype(int)
+    return ExitResults(*(np.take_along_axis(x, exits, 1) for x in (accuracies, logits)), exits + 1)
+
+
+def select_threshold(results, rankings=()):
+    return CANDIDATE_THRESHOLDS[exit_calibration.select_threshold_index(results, rankings)]
 
 
 def simulate_results(row_count, seed):
@@ -47,7 +38,7 @@ def simulate_results(row_count, seed):
     accuracies = np.hstack(
         [generator.random((row_count, 1)) > uncertainties, np.ones((row_count, 1))]
     )
-    return ExitResults(uncertainties, accuracies, accuracies)
+    return create_results(uncertainties, accuracies, accuracies)
 
 
 def test_finetuned_model_keeps_its_weights(heads_only_run):
@@ -86,6 +77,47 @@ def test_heads_are_added_in_place_with_given_threshold(run, heads_only_run, tmp_
 def test_output_directory_with_other_model_is_refused(heads_only_run, get_model_directory):
     with pytest.raises(InputError, match="holds another model"):
         keras_bert.finetune(**heads_only_run[0] | {"output_dir": get_model_directory("classify")})
+
+
+def test_heads_are_not_added_in_place_for_other_settings(heads_only_run, tmp_path):
+    directory = shutil.copytree(heads_only_run[0]["model"], tmp_path / "model")
+    paths = {"model": directory, "output_dir": directory}
+    with pytest.raises(InputError, match=r"other settings.*`output_dir`"):
+        keras_bert.finetune(**heads_only_run[0] | paths, long_text="windows")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"learning_rate": 1e-3},
+        {"num_train_epochs": 2},
+        {"lora_rank": 2},
+        {"keep_best": False},
+        {"labels": "red,green,blue"},
+        {"problem_type": "multi_label_classification"},
+    ],
+    ids=lambda flags: next(iter(flags)),
+)
+def test_training_flag_is_refused_for_finetuned_model(heads_only_run, tmp_path, flags):
+    with pytest.raises(InputError, match=f"`{next(iter(flags))}`.*already fine-tuned"):
+        keras_bert.finetune(**heads_only_run[0] | flags | {"output_dir": tmp_path})
+
+
+@pytest.mark.parametrize(("long_text", "is_pair"), [("head_tail", True), ("windows", False)])
+def test_calibration_reports_loss_of_served_records(heads_only_run, tmp_path, long_text, is_pair):
+    rows = [
+        (*["a door"] * is_pair, f"{'the good door is in a ' * (index % 4)}{text}", fruit)
+        for index, (text, fruit) in enumerate(HELD_OUT_ROWS)
+    ]
+    path, header = tmp_path / "rows.csv", "text,text_pair,label" if is_pair else "text,label"
+    path.write_text(samples.format_csv(rows, header))
+    arguments = {"train_file": path, "eval_file": path, "output_dir": tmp_path / "model"}
+    arguments |= {"long_text": long_text, "max_seq_length": 12, "exit_threshold": 0.9}
+    metrics = keras_bert.finetune(**heads_only_run[0] | arguments)
+    complete = keras_bert.evaluate(model=tmp_path / "model", eval_file=path, exit_threshold=0)
+    expected_loss = complete["accuracy"] - metrics["accuracy"]
+    assert expected_loss != 0
+    assert metrics["early_exit"]["accuracy_loss"] == pytest.approx(expected_loss)
 
 
 def test_too_few_rows_store_zero_threshold(heads_only_run, get_finished_run, tmp_path, caplog):
@@ -133,11 +165,15 @@ def test_unsupported_task_is_refused_before_training(create_arguments, task, ove
 
 @pytest.mark.parametrize("row_count", [300, 3000])
 def test_threshold_bounds_mean_loss_on_new_rows(row_count):
-    thresholds = np.array(
-        [exit_calibration.select_threshold(simulate_results(row_count, i), []) for i in range(60)]
-    )
+    thresholds = np.array([select_threshold(simulate_results(row_count, i)) for i in range(60)])
     # The uncertainty is uniform up to 1/4, so the loss at a threshold t is 2 * t**2.
     assert 0.002 < np.mean(2 * thresholds**2) <= 0.0055
+
+
+def test_threshold_stays_within_observed_uncertainties():
+    values = np.ones((300, 2))
+    results = create_results(np.linspace(0, 0.2, 300)[:, None], values, values)
+    assert 0.2 < select_threshold(results) < 0.21
 
 
 def test_threshold_preserves_ranking():
@@ -145,16 +181,16 @@ def test_threshold_preserves_ranking():
     uncertainties = np.linspace(0, 1, 1000).reshape(-1, 1)
     logits = np.tile([-1.0, -2.0], 500)
     early_logits = np.where(uncertainties[:, 0] > 0.5, -3 - logits, logits)
-    results = ExitResults(uncertainties, np.ones((1000, 2)), np.stack([early_logits, logits], 1))
+    results = create_results(uncertainties, np.ones((1000, 2)), np.stack([early_logits, logits], 1))
     rankings = [Ranking(rows, np.array([1, 0])) for rows in np.arange(1000).reshape(-1, 2)]
-    assert exit_calibration.select_threshold(results, []) == 1
-    assert 0.5 < exit_calibration.select_threshold(results, rankings) < 0.52
+    assert select_threshold(results) == 1
+    assert 0.5 < select_threshold(results, rankings) < 0.52
 
 
 def test_ranking_score_equals_scikit_learn():
     generator = np.random.default_rng(0)
     logits, gains = generator.normal(size=(30, 2)), generator.integers(3, size=30)
-    results = ExitResults(np.ones((30, 1)), np.ones((30, 2)), logits)
+    results = create_results(np.ones((30, 1)), np.ones((30, 2)), logits)
     scores = exit_calibration.compute_scores(results, [Ranking(np.arange(30), gains)], 0)
     expected = sklearn_metrics.ndcg_score([gains], [logits[:, 1]], k=10)
     assert scores["ndcg_at_10"] == pytest.approx(expected)
