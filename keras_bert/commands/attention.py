@@ -8,9 +8,8 @@ import itertools
 
 from absl import flags
 
-from keras_bert.commands import console, flag_definitions
+from keras_bert.commands import console, flag_definitions, input_flags
 from keras_bert.data import readers
-from keras_bert.data.config import DataConfig
 from keras_bert.utils import files
 from keras_bert.utils.config_fields import Config, define_field
 from keras_bert.utils.errors import InputError
@@ -29,7 +28,7 @@ class AttentionConfig(Config):
 def define_flags(flag_values: flags.FlagValues) -> None:
     flag_definitions.define_flags(flag_values, AttentionConfig)
     flag_definitions.define_flags(flag_values, CheckpointConfig)
-    flag_definitions.define_flags(flag_values, DataConfig, include=["encoding"])
+    input_flags.define_text_flags(flag_values)
 
 
 def run(options: flags.FlagValues, texts: list[str]) -> None:
@@ -37,12 +36,12 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
     from keras_bert.workflows import model_loading
 
     config = flag_definitions.read_config(options, AttentionConfig)
+    data_config = input_flags.read_data_config(options, texts)
     content_type = attention_page.CONTENT_TYPE
     files.check_output_file(config.output_file, content_type, config.overwrite, [config.input_file])
     inputs = [readers.split_pair(text) for text in texts]
     if config.input_file:
-        data_config = flag_definitions.read_config(options, DataConfig)
-        examples = readers.read_inputs(config.input_file, data_config)
+        examples = readers.read_inputs(config.input_file, data_config, reads_ids=False)
         inputs += itertools.islice(((e.text, e.pair) for e in examples if e.text.strip()), 2)
     if len(inputs) != 1:
         raise InputError("Pass one text, in quotes or in `input_file`. Write a pair as A ||| B.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from absl import flags
 
 from keras_bert.commands import flag_definitions
@@ -12,10 +14,15 @@ from keras_bert.workflows.pretrain_config import CorpusConfig
 
 
 def define_corpus_flags(
-    flag_values: flags.FlagValues, config_class: type[CorpusConfig] = CorpusConfig
+    flag_values: flags.FlagValues,
+    config_class: type[CorpusConfig] = CorpusConfig,
+    exclude: Collection[str] = (),
 ) -> None:
-    """Defines the flags of `config_class`, `CheckpointConfig` and `DataConfig`'s corpus fields."""
-    flag_definitions.define_flags(flag_values, config_class)
+    """Defines the flags of `config_class`, `CheckpointConfig` and `DataConfig`'s corpus fields.
+
+    The fields of `config_class` that `exclude` names get no flag.
+    """
+    flag_definitions.define_flags(flag_values, config_class, exclude=exclude)
     flag_definitions.define_flags(flag_values, CheckpointConfig)
     other_fields = {field.name for field, *_ in list_fields(DataConfig)} - set(CORPUS_FIELDS)
     flag_definitions.define_flags(flag_values, DataConfig, exclude=other_fields)

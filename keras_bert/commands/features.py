@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 import orjson
 from absl import flags
 
-from keras_bert.commands import flag_definitions
+from keras_bert.commands import flag_definitions, input_flags
 from keras_bert.data import readers, streams
-from keras_bert.data.config import CORPUS_FIELDS, DataConfig
+from keras_bert.data.config import DataConfig
 from keras_bert.utils import files
 from keras_bert.utils.config_fields import Config, define_field
 from keras_bert.utils.errors import InputError
@@ -37,21 +37,20 @@ class FeaturesConfig(Config):
         None, f"Truncate each text to this many tokens. By default, {_DEFAULT_MAX_LENGTH}."
     )
     batch_size: int = define_field(32, "The number of texts in a batch.", minimum=1)
-    use_one_hot_embeddings: bool = define_field(False, "Google's flag. It has no effect.")
+    use_one_hot_embeddings: bool = define_field(
+        False, "Google's flag. The values are the same either way."
+    )
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     flag_definitions.define_flags(flag_values, FeaturesConfig)
     flag_definitions.define_flags(flag_values, CheckpointConfig)
-    fields = (*CORPUS_FIELDS, "text_pair_column")
-    flag_definitions.define_flags(flag_values, DataConfig, "Data", include=fields)
+    input_flags.define_text_flags(flag_values)
 
 
 def run(options: flags.FlagValues, texts: list[str]) -> None:
     config = flag_definitions.read_config(options, FeaturesConfig)
-    if texts and config.input_file:
-        raise InputError("Pass texts as arguments or in `input_file`, not both.")
-    lines = _generate_lines(options, config, texts)
+    lines = _generate_lines(options, config, input_flags.read_data_config(options, texts), texts)
     if config.output_file:
         arguments = {"overwrite": config.overwrite, "input_paths": [config.input_file]}
         with files.open_output_file(
@@ -65,7 +64,7 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
 
 
 def _generate_lines(
-    options: flags.FlagValues, config: FeaturesConfig, texts: list[str]
+    options: flags.FlagValues, config: FeaturesConfig, data_config: DataConfig, texts: list[str]
 ) -> Iterator[bytes]:
     from keras_bert import inspection
     from keras_bert.workflows import model_loading
@@ -81,7 +80,7 @@ def _generate_lines(
     inputs: Iterator[tuple[str, str | None]] = map(readers.split_pair, texts)
     if not texts:
         path = config.input_file or streams.STANDARD_INPUT
-        examples = readers.read_inputs(path, flag_definitions.read_config(options, DataConfig))
+        examples = readers.read_inputs(path, data_config, reads_ids=False)
         inputs = ((example.text, example.pair) for example in examples)
     line_indices, inputs = itertools.count(), iter(track_progress(inputs))
     while batch := list(itertools.islice(inputs, config.batch_size)):

@@ -14,7 +14,7 @@ from keras_bert.workflows.pretrain_config import VocabularyConfig
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     """Defines the command's flags."""
-    corpus_flags.define_corpus_flags(flag_values, VocabularyConfig)
+    corpus_flags.define_corpus_flags(flag_values, VocabularyConfig, exclude=["language"])
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:

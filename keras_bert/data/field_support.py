@@ -37,6 +37,8 @@ FORMATS_BY_FIELD: dict[str, Collection[FileFormat]] = {
 }
 # The fields that only a labeled file needs. An unlabeled file may be read with the same config.
 _TARGET_FIELDS = ("label_column", "negative_column", "sentence_column", "first_label_index")
+# Besides the column fields, these have an effect only if the reader looks them up.
+_CONTENT_FIELDS = ("first_label_index", "offset_unit")
 
 
 def check_fields_apply(
@@ -82,11 +84,19 @@ def check_formats(config: DataConfig, formats: Iterable[FileFormat | None]) -> N
     )
 
 
+def check_no_file_fields(config: DataConfig) -> None:
+    """Raises `InputError` for a field of `config` that texts given as arguments cannot use."""
+    for name in config.list_set_fields():
+        if name != "skip_invalid":
+            expected = "a table" if "_column" in name else "a file"
+            raise InputError(f"`{name}` needs {expected}, but the texts are arguments.")
+
+
 def check_fields_consulted(source: DataSource) -> None:
     """Raises `InputError` for a column field that the reader of `source` never looked up."""
     config = source.config
     for name in config.list_set_fields():
-        is_tracked = name in _TARGET_FIELDS or name.endswith(("_column", "_columns"))
+        is_tracked = name in _CONTENT_FIELDS or name.endswith(("_column", "_columns"))
         is_needed = source.purpose == ReadPurpose.EXAMPLES or name not in _TARGET_FIELDS
         is_applicable = is_tracked and is_needed and source.format in FORMATS_BY_FIELD[name]
         if is_applicable and name not in source.consulted_fields:

@@ -16,6 +16,8 @@ MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
 PROBLEM_TYPES = (SINGLE_LABEL, MULTI_LABEL, REGRESSION)
 
+BOOLEANS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _INTEGRAL_FLOAT = re.compile(r"(-?\d+)\.0+")
 _LABEL_SEPARATOR = re.compile(r"[,;|]")

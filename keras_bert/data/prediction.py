@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from keras_bert.data import readers
-from keras_bert.data.config import FileFormat
-from keras_bert.data.readers import inputs
+from keras_bert.data import field_support, readers
+from keras_bert.data.readers import inputs, named_inputs
 from keras_bert.data.source import DataSource
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record
+
+CUSTOM_TASK_NAME = "custom"  # The task of an export of any other Keras model.
 
 # Large enough to sort and pack well, and small enough for results to arrive steadily.
 _MAX_BATCH_CHARACTERS = 100_000
@@ -38,8 +39,10 @@ class LocalModel(Model, Protocol):
 
 def read_model_inputs(source: DataSource, metadata: ModelMetadata) -> Iterator[Any]:
     """Yields an unlabeled example for each row of `source`, of the kind that a model takes."""
-    if source.config.id_column and source.format in (FileFormat.TEXT, FileFormat.CONLL):
-        raise InputError(f"`id_column` needs a table, but the input is {source.format}.")
+    field_support.check_formats(source.config, [source.format])
+    if metadata.task == CUSTOM_TASK_NAME:
+        examples = named_inputs.read_named_inputs(source, metadata)
+        return source.invalid_rows.stream_and_report(examples)
     if "choices" in metadata.input_schema:
         return readers.ChoiceReader(source.config).stream_inputs(source)
     if "spans" in metadata.input_schema:
@@ -76,8 +79,8 @@ def _check_signature(metadata: ModelMetadata, location: str, names: list[str]) -
     try:
         metadata.get_signature_name(len(names) - len(keyword_names), keyword_names)
     except InputError as error:
-        remedy = "Select one `text_column`" if "pairs" in names else "Write a pair as A ||| B"
-        raise InputError(f"{location}: {error} {remedy}.") from None
+        advice = "Select one `text_column`" if "pairs" in names else "Write a pair as A ||| B"
+        raise InputError(f"{location}: {error} {advice}.") from None
 
 
 def _create_batches(
@@ -94,7 +97,7 @@ def _create_batches(
             yield batch
             batch, character_count = [], 0
         batch.append((example, row))
-        character_count += len(row["texts"]) + len(row.get("pairs", ""))
+        character_count += sum(len(value) for value in row.values() if isinstance(value, str))
         if len(batch) == batch_size or character_count >= _MAX_BATCH_CHARACTERS:
             yield batch
             batch, character_count = [], 0

@@ -77,7 +77,8 @@ def create_directory_atomically(path: StrPath, marker: str = "manifest.json") ->
     """
     with update_directory(path, marker) as staging_directory:
         names = {name.rstrip("/") for name in gfile.listdir(os.fspath(path))}
-        if names - {LOCK_FILE, os.path.basename(staging_directory)}:
+        names.discard(os.path.basename(staging_directory))
+        if any(not name.startswith(LOCK_FILE) for name in names):
             raise InputError(f"{os.fspath(path)} already exists: remove it or choose another path.")
         yield staging_directory
 

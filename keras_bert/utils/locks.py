@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import random
 import threading
 import time
 import uuid
@@ -78,7 +80,8 @@ def _hold_lease(path: str, blocking: bool) -> Iterator[bool]:
     def renew_lease() -> None:
         while not stop_event.wait(LEASE_RENEWAL_SECONDS):
             with contextlib.suppress(Exception):  # The next renewal is the retry.
-                _write_lease(path, owner_id)
+                if _read_lease(path).startswith(owner_id):
+                    _write_lease(path, owner_id)
 
     thread = threading.Thread(target=renew_lease, daemon=True)
     thread.start()
@@ -87,11 +90,12 @@ def _hold_lease(path: str, blocking: bool) -> Iterator[bool]:
     finally:
         stop_event.set()
         thread.join()
-        remove_path(path)
+        if _read_lease(path).startswith(owner_id):  # Otherwise it has expired, and is another's.
+            remove_path(path)
 
 
 def _acquire_lease(path: str, owner_id: str) -> bool:
-    """Takes a lease that is absent or expired. Of two simultaneous writers, the later one wins."""
+    """Takes a lease that is absent or expired. Of simultaneous writers, exactly one succeeds."""
     poll_seconds = LEASE_RENEWAL_SECONDS / 5
     lease = initial_lease = _read_lease(path)
     for _ in range(math.ceil(_LEASE_INTERVALS * LEASE_RENEWAL_SECONDS / poll_seconds)):
@@ -101,16 +105,53 @@ def _acquire_lease(path: str, owner_id: str) -> bool:
             return False
         time.sleep(poll_seconds)
         lease = _read_lease(path)
-    _write_lease(path, owner_id)
-    time.sleep(poll_seconds)
-    return _read_lease(path).startswith(owner_id)
+    with _hold_claim(path, owner_id, poll_seconds):
+        if _read_lease(path) not in ("", lease):
+            return False
+        _write_lease(path, owner_id)
+    return True
+
+
+@contextlib.contextmanager
+def _hold_claim(path: str, owner_id: str, poll_seconds: float) -> Iterator[None]:
+    """Excludes other writers while one of them tests and sets the lease at `path`.
+
+    `gfile` has no conditional write, but a bucket lists every object whose write has returned.
+    Each writer creates a claim and then lists the claims, so of any two, at least one sees the
+    other. It proceeds only if it sees none, and gives way to a claim with a smaller name.
+    """
+    directory, name = os.path.split(path)
+    claim_path = f"{path}-{owner_id}"
+    first_seen_times: dict[str, float] = {}
+    try:
+        while True:
+            if not gfile.exists(claim_path):
+                _write_lease(claim_path, owner_id)
+            names = (entry for entry in gfile.listdir(directory) if entry.startswith(f"{name}-"))
+            other_paths = {os.path.join(directory, entry) for entry in names} - {claim_path}
+            if not other_paths:
+                break
+            now = time.monotonic()
+            first_seen_times = {other: first_seen_times.get(other, now) for other in other_paths}
+            for other_path, first_seen_time in first_seen_times.items():
+                if now - first_seen_time > _LEASE_INTERVALS * LEASE_RENEWAL_SECONDS:
+                    remove_path(other_path)  # Its process was killed.
+            if min(other_paths) < claim_path:
+                remove_path(claim_path)
+            time.sleep(poll_seconds * random.uniform(0.5, 1))
+        yield
+    finally:
+        remove_path(claim_path)
 
 
 def _read_lease(path: str) -> str:
-    if not gfile.exists(path):
+    from tensorflow import errors
+
+    try:
+        with gfile.GFile(path) as file:
+            return file.read()
+    except errors.NotFoundError:
         return ""
-    with gfile.GFile(path) as file:
-        return file.read()
 
 
 def _write_lease(path: str, owner_id: str) -> None:

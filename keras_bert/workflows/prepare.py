@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_bert.data import streams
-from keras_bert.data.config import DataConfig
+from keras_bert.data import field_support, streams
+from keras_bert.data.config import DataConfig, FileFormat
 from keras_bert.data.pretraining import preprocessing
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.tokenizers.loading import build_tokenizer
@@ -44,6 +44,7 @@ def prepare(beam_flags: Sequence[str] = (), **arguments: Any) -> dict[str, Any]:
 def open_text_source(config: CorpusConfig, data_config: DataConfig) -> preprocessing.TextSource:
     """Returns the raw text files that `config.input_file` names."""
     paths = streams.find_files(config.input_file)
+    field_support.check_fields_apply(data_config, paths, FileFormat.TEXT)
     return preprocessing.TextSource(paths, data_config, config.language)
 
 
@@ -51,6 +52,14 @@ def load_tokenizer(config: CheckpointConfig) -> BaseTokenizer:
     """Returns the tokenizer of `config.model`, or else one for `config.vocab_file`."""
     if config.model:
         return build_tokenizer(model_loading.read_checkpoint(config, weights=False))
+    check_model_fields(config)
     if not config.vocab_file:
         raise InputError("Pass `vocab_file`, which `keras-bert vocab` creates, or `model`.")
     return Tokenizer.from_vocab_file(config.vocab_file, config.do_lower_case)
+
+
+def check_model_fields(config: CheckpointConfig) -> None:
+    """Raises `InputError` if `config` has no `model`, but a field that describes one."""
+    for name in ("revision", "bert_config_file"):
+        if getattr(config, name) and not config.model:
+            raise InputError(f"`{name}` needs a `model`.")

@@ -13,7 +13,7 @@ from keras_bert.utils.config_fields import build_configs
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.progress import track_progress
 from keras_bert.workflows.model_config import CheckpointConfig
-from keras_bert.workflows.prepare import load_tokenizer, open_text_source
+from keras_bert.workflows.prepare import check_model_fields, load_tokenizer, open_text_source
 from keras_bert.workflows.pretrain_config import VocabularyConfig
 
 _DEFAULT_SIZE, _DEFAULT_ADDED_COUNT = 30_522, 1000
@@ -32,6 +32,9 @@ def write_vocabulary(**arguments: Any) -> dict[str, Any]:
     config, data_config, checkpoint_config = build_configs(
         arguments, VocabularyConfig, DataConfig, CheckpointConfig
     )
+    if "language" in arguments:
+        raise InputError("`language` has no effect on a vocabulary, which ignores sentence bounds.")
+    check_model_fields(checkpoint_config)
     input_paths = [*streams.find_files(config.input_file), checkpoint_config.vocab_file]
     if model := checkpoint_config.model:
         input_paths += [

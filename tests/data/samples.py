@@ -13,6 +13,37 @@ from keras_bert.data.config import DataConfig
 
 HEADER = ("text", "label")
 ROWS = [('A fine, "long" film', "good"), ("Émile's\nsecond line", "bad"), ("so; so", "good")]
+# A valid record for each reader.
+RECORDS_BY_READER = {
+    readers.LabeledTextReader: {"text": "a", "label": "x"},
+    readers.ChoiceReader: {"text": "a", "choices": ["b", "c"], "label": 0},
+    readers.SpanReader: {"text": "[[a]] [[b]]", "label": "x"},
+    readers.TaggedSentenceReader: {"text": "a b", "spans": [{"start": 0, "end": 1, "label": "X"}]},
+    readers.RelatedTextReader: {"query": "a", "positive": "b"},
+    readers.QuestionReader: {
+        "question": "a",
+        "context": "b",
+        "answers": [{"text": "b", "answer_start": 0}],
+    },
+}
+# For each field, a value that changes how these records are read, unless the field is ignored.
+FIELD_PROBES = {
+    "text_column": "absent",
+    "text_pair_column": "absent",
+    "label_column": "absent",
+    "negative_column": "absent",
+    "id_column": "absent",
+    "choice_columns": "absent",
+    "span_columns": "absent",
+    "sentence_column": "absent",
+    "ignore_columns": "0",
+    "first_label_index": 1,
+    "header": False,
+    "quoted": False,
+    "encoding": "utf-16-le",
+    "input_format": "xlsx",
+    "sheet": "absent",
+}
 
 
 def format_csv(rows, header=HEADER, **dialect):
@@ -47,6 +78,19 @@ def format_xlsx(number_formats=(), **rows_by_sheet):
     buffer = io.BytesIO()
     workbook.save(buffer)
     return buffer.getvalue()
+
+
+def format_records(name, records):
+    if name.endswith(".jsonl"):
+        return format_jsonl(records)
+    if name.endswith(".parquet"):
+        return format_parquet(records)
+    rows = [
+        [json.dumps(x) if isinstance(x, list) else x for x in record.values()] for record in records
+    ]
+    if name.endswith(".xlsx"):
+        return format_xlsx(data=[list(records[0]), *rows])
+    return format_csv(rows, list(records[0]), quoting=csv.QUOTE_ALL)
 
 
 def read_labeled_rows(path, **fields):

@@ -6,36 +6,13 @@ from keras_bert import InputError
 from keras_bert.data import corpus, readers
 from keras_bert.data.config import DataConfig
 from tests.data import samples
-from tests.data.samples import format_jsonl
+from tests.data.samples import RECORDS_BY_READER, format_jsonl, format_records
 
 RECORDS = [{"text": "a", "label": "x"}, {"text": "b", "label": "y"}, {"text": "c", "label": "x"}]
-# A valid record for each reader.
-RECORDS_BY_READER = {
-    readers.LabeledTextReader: RECORDS[0],
-    readers.ChoiceReader: {"text": "a", "choices": ["b", "c"], "label": 0},
-    readers.SpanReader: {"text": "[[a]] [[b]]", "label": "x"},
-    readers.TaggedSentenceReader: {"text": "a b", "spans": [[0, 1, "X"]]},
-    readers.QuestionReader: {
-        "question": "a",
-        "context": "b",
-        "answers": [{"text": "b", "answer_start": 0}],
-    },
-}
 
 
 def add_column(name, values):
     return [record | {name: value} for record, value in zip(RECORDS, values, strict=True)]
-
-
-def format_records(name, records):
-    if name.endswith(".jsonl"):
-        return format_jsonl(records)
-    if name.endswith(".parquet"):
-        return samples.format_parquet(records)
-    rows = [list(record.values()) for record in records]
-    if name.endswith(".xlsx"):
-        return samples.format_xlsx(data=[list(records[0]), *rows])
-    return samples.format_csv(rows, list(records[0]))
 
 
 @pytest.fixture(autouse=True)

@@ -150,3 +150,7 @@ def test_parquet_round_trips_through_remote_file_system(tmp_path):
     path = f"ram://{tmp_path.name}/a.parquet"
     writers.RecordWriter(path).write_records([{"text": "a"}, {"text": "b"}])
     assert read_input_texts(path) == ["a", "b"]
+
+
+def test_read_inputs_joins_characters_without_spaces(write_file):
+    assert read_input_texts(write_file("a.conll", "진\tO\n \tO\n아\tO\n")) == ["진 아"]

@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +13,7 @@ import transformers
 from keras_bert import InputError, Tokenizer
 from keras_bert.data.pretraining import loading, prepared_corpus, preprocessing
 from keras_bert.data.pretraining.config import PretrainingDataConfig
-from keras_bert.utils import files
+from keras_bert.utils import cpu_info, files
 from tests import tiny
 
 
@@ -124,3 +125,11 @@ def test_read_shards_refuses_damaged_shard(prepare, tokenizer, tmp_path):
     path.write_bytes(path.read_bytes()[:-2] + b"\xff\xff")
     with pytest.raises(InputError, match=f"{path} is damaged"):
         read_documents(tmp_path, tokenizer)
+
+
+def test_tokenizing_threads_follow_cpu_quota(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(cpu_info, "get_cpu_count", lambda: 3)
+    items = iter(range(100))
+    next(preprocessing._map_in_threads(str, items))
+    assert next(items) == 4  # One item for each thread has been read, and one more.

@@ -44,8 +44,12 @@ def read_text_inputs(source: DataSource, split_pairs: bool) -> Iterator[TextExam
         return read_plain_texts(source, split_pairs)
     if source.format == FileFormat.CONLL:
         sentences = conll.parse_conll(source, with_tags=False)
-        return (_join_words(source, sentence.line, sentence.words) for sentence in sentences)
-    table = Table(source)
+        return (_join_words(source, s.line, s.words, None, s.has_characters) for s in sentences)
+    return read_table_inputs(source, Table(source))
+
+
+def read_table_inputs(source: DataSource, table: Table) -> Iterator[TextExample]:
+    """Implements `read_text_inputs` for the `table` of `source`."""
     return table.convert_rows(*_create_row_converter(source, table))
 
 
@@ -105,8 +109,14 @@ def get_pair_text(table: Table, row: Row, indices: Sequence[int]) -> str | None:
 
 
 def _join_words(
-    source: DataSource, line: int, words: Sequence[str], row_id: Any = None
+    source: DataSource,
+    line: int,
+    words: Sequence[str],
+    row_id: Any = None,
+    has_characters: bool = False,
 ) -> TextExample:
+    if has_characters or conll.are_characters([words]):
+        return TextExample("".join(words), id=row_id, path=source.path, line=line)
     starts = tuple(itertools.accumulate((len(word) + 1 for word in words[:-1]), initial=0))
     return TextExample(" ".join(words), id=row_id, word_starts=starts, path=source.path, line=line)
 

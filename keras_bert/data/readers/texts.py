@@ -17,8 +17,6 @@ from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
 from keras_bert.utils.errors import InputError
 
-_BOOLEANS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
-
 
 class LabeledTextReader(ExampleReader[TextExample]):
     """Reads texts or pairs, each with one label, several labels or a number."""
@@ -127,7 +125,7 @@ def _check_pair(example: TextExample) -> TextExample:
 
 
 def _parse_flag(name: str, value: str) -> bool:
-    if (flag := _BOOLEANS.get(value.strip().lower())) is None:
+    if (flag := label_syntax.BOOLEANS.get(value.strip().lower())) is None:
         raise InvalidRowError(
             f"{name!r} is {value[:60]!r}, but each of several label columns or keys must be 0 or 1"
         )
