@@ -127,6 +127,11 @@ class ColumnSelector:
         if self._source.purpose == ReadPurpose.INPUTS:
             field_support.check_fields_consulted(self._source)
         unused_indices = sorted(set(range(len(self._names))).difference(indices))
+        for index in self._ignored_indices.difference(unused_indices):
+            raise InputError(
+                f"{self._source.path}: `ignore_columns` lists {self.get_name(index)!r}, which is "
+                "read by its position; pass `text_column` and `label_column`."
+            )
         self._source.record_unused_columns(map(self.get_name, unused_indices))
 
     def _find_ignored_columns(self) -> set[int]:

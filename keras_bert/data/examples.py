@@ -24,13 +24,12 @@ class Example:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class TextExample(Example):
-    """A text, a pair or a triplet.
+    """A text or a pair.
 
     Attributes:
         text: The first text.
-        pair: The second text of a pair or triplet.
+        pair: The second text of a pair.
         label: One label or score, or a tuple of labels, as text. `LabelEncoder` converts it.
-        negative: The unrelated text of a triplet.
         id: The value of the id column. A model input has it in the file's own type.
         word_starts: The offset of each word of `text`, if the file gives it as words.
     """
@@ -38,7 +37,6 @@ class TextExample(Example):
     text: str
     pair: str | None = None
     label: str | tuple[str, ...] | None = None
-    negative: str | None = None
     id: Any = None
     word_starts: tuple[int, ...] | None = None
 

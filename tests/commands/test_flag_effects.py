@@ -14,7 +14,7 @@ from keras_bert.workflows import model_loading
 from tests import tiny
 from tests.data.samples import FIELD_PROBES
 
-TABLE = 'text,extra\n"Dr. Ada lived in Zürich. Usw. ist kurz.",a\n'
+TABLE = 'text,extra\n"Ada lived in Zürich bzw. Bern. Ada lived.",a\n'
 FILES = {
     "table.csv": TABLE,
     "invalid.csv": f"{TABLE}b,c,d\n",
@@ -63,7 +63,10 @@ CASES = {
 }
 # Google's scripts pass this flag, which selects between two ways to compute the same values.
 EQUIVALENT_FLAGS = {"use_one_hot_embeddings"}
-OUTPUT_FLAGS = {"prepare": {"output_dir": "output"}, "vocab": {"output_file": "vocab.txt"}}
+DEFAULT_FLAGS = {
+    "prepare": {"output_dir": "output"},
+    "vocab": {"output_file": "vocab.txt", "model": None},
+}
 
 
 class RecordingModel:
@@ -98,7 +101,7 @@ def get_outcome(run, get_model_directory, tmp_path, monkeypatch):
         for name, text in FILES.items():
             Path(name).write_text(text)
         defaults = {"model": get_model_directory("embed"), "input_file": "table.csv"}
-        flag_values = defaults | OUTPUT_FLAGS.get(command, {}) | flag_values
+        flag_values = defaults | DEFAULT_FLAGS.get(command, {}) | flag_values
         try:
             records = run(
                 command, *texts, **{k: v for k, v in flag_values.items() if v is not None}
@@ -147,7 +150,7 @@ VOCABULARY = {"model": None, "vocab_file": "cased.txt"}
         (["features", "a"], ARGUMENT_TEXT, "encoding", "cp1252"),
         (["attention", "a"], ARGUMENT_TEXT, "encoding", "cp1252"),
         (["vocab"], {}, "language", "de"),
-        (["vocab"], {"model": None}, "revision", "v1"),
+        (["vocab"], {}, "revision", "v1"),
         (["vocab"], {"input_file": "other.txt"}, "text_column", "body"),
         (["prepare"], VOCABULARY, "bert_config_file", "config.json"),
         (["prepare"], {}, "sheet", "0"),

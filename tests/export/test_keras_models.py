@@ -8,6 +8,7 @@ import tensorflow as tf
 import keras_bert
 from keras_bert import export, serving
 from tests import tiny
+from tests.data.samples import format_csv
 from tests.export.checks import check_export
 from tests.serving import helpers
 
@@ -48,6 +49,12 @@ def test_keras_export_has_a_field_for_each_output(export_directory, expected_out
     model = export.load(export_directory)
     assert model.runner.runtime_name != "tensorflow"
     assert_records_match(model.infer(tiny.TEXTS, price=PRICES), expected_outputs)
+
+
+def test_predict_reads_table_of_inputs(run, export_directory, expected_outputs, tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(format_csv(zip(PRICES, tiny.TEXTS, strict=True), ["price", "review"]))
+    assert_records_match(run("predict", model=export_directory, input_file=path), expected_outputs)
 
 
 def test_keras_export_answers_concurrent_clients(export_directory, expected_outputs):

@@ -1,14 +1,13 @@
-"""Readers of labeled texts and of related texts."""
+"""The reader of labeled texts."""
 
 from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from keras_bert.data import column_names, label_syntax
+from keras_bert.data import label_syntax
 from keras_bert.data.config import FileFormat
 from keras_bert.data.examples import TextExample
-from keras_bert.data.formats.detection import PAIR_SEPARATOR
 from keras_bert.data.formats.rows import Row, convert_to_list
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.readers import inputs, label_validation
@@ -42,38 +41,6 @@ class LabeledTextReader(ExampleReader[TextExample]):
         return bool(columns.select_label_columns(text_indices + pair_indices, required=False))
 
 
-class RelatedTextReader(ExampleReader[TextExample]):
-    """Reads related pairs, triplets with a negative, or pairs with a score."""
-
-    def _read_examples(
-        self, source: DataSource, problem_type: str | None, known_labels: Sequence[str]
-    ) -> list[TextExample]:
-        label_indices: list[int] = []
-        if source.format == FileFormat.TEXT:
-            lines = inputs.read_plain_texts(source, split_pairs=True)
-            examples: Iterator[TextExample] = (e for e in lines if e.text.strip() or e.pair)
-        else:
-            table = Table(source)
-            columns = table.columns
-            text_indices, pair_indices = columns.select_text_columns(pair_required=True)
-            label_indices = columns.select_label_columns(text_indices + pair_indices, False)
-            negative_indices = columns.select_columns(
-                "negative_column", column_names.NEGATIVE_NAMES
-            )
-            examples = _read_rows(
-                source, table, text_indices, pair_indices, label_indices, negative_indices
-            )
-        pairs = list(source.invalid_rows.convert_rows(examples, _check_pair))
-        return label_validation.filter_by_numeric_label(source, pairs) if label_indices else pairs
-
-    def _has_labels(self, source: DataSource) -> bool:
-        if source.format == FileFormat.TEXT:
-            return PAIR_SEPARATOR in next((text for _, text in source.lines if text.strip()), "")
-        if source.format == FileFormat.CONLL:
-            return False
-        return bool(Table(source).columns.select_text_columns()[1])
-
-
 def get_label(table: Table, row: Row, indices: Sequence[int]) -> label_syntax.Label:
     """Returns the labels in one column, or the names of the 0/1 columns or keys that are 1."""
     if not indices:
@@ -96,7 +63,6 @@ def _read_rows(
     text_indices: Sequence[int],
     pair_indices: Sequence[int],
     label_indices: Sequence[int],
-    negative_indices: Sequence[int] = (),
 ) -> Iterator[TextExample]:
     id_index = table.select_id_column()
 
@@ -105,23 +71,13 @@ def _read_rows(
             text=table.get_joined_text(row, text_indices),
             pair=inputs.get_pair_text(table, row, pair_indices),
             label=get_label(table, row, label_indices),
-            negative=table.get_joined_text(row, negative_indices) if negative_indices else None,
             id=table.get_id(row, id_index),
             path=source.path,
             line=row.line,
         )
 
-    indices = [*text_indices, *pair_indices, *label_indices, *negative_indices, id_index]
+    indices = [*text_indices, *pair_indices, *label_indices, id_index]
     return table.convert_rows(indices, convert_row)
-
-
-def _check_pair(example: TextExample) -> TextExample:
-    if example.pair is None:
-        raise InvalidRowError(f"expected a pair of texts, such as A{PAIR_SEPARATOR}B")
-    # This also rejects a spreadsheet's row of totals, whose score would rescale all the others.
-    if not (example.text.strip() and example.pair.strip()):
-        raise InvalidRowError("one text of the pair is empty")
-    return example
 
 
 def _parse_flag(name: str, value: str) -> bool:
