@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.data.answer_metrics import compute_answer_scores
-from keras_bert.data.examples import Answer, Question, TextExample
+from keras_bert.data.examples import Answer, Question, Span, TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.prediction import Model
 from keras_bert.data.readers import QuestionReader
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import metrics
+from keras_bert.tasks import metrics, round_trip
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import Preprocessed, Tensors
 from keras_bert.tasks.losses import DISTILLATION_TEMPERATURE, MASK_VALUE
@@ -60,6 +60,7 @@ class Answerer(Task):
         "max_answer_length",
         "no_answer_threshold",
     )
+    learned_settings = ("no_answer_threshold",)
     signature_inputs: ClassVar = {"serving_default": ["question", "context"]}
     output_schema: ClassVar = {
         name: name
@@ -169,17 +170,18 @@ class Answerer(Task):
     ) -> dict[str, Any]:
         return {"no_answer_threshold": None if all(e.answers for e in examples) else 0.0}
 
+    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
+        """Replaces a threshold that was tuned for the previous weights."""
+        if teacher is None and not self.has_user_setting("no_answer_threshold"):
+            self.set_learned_settings(self.infer_settings(examples, {}))
+
     def tokenize_examples(
         self, examples: Sequence[Question], labeled: bool = True
     ) -> TokenizedDataset:
         """Each window is an item. One that lacks part of the answer has [CLS] as its target."""
 
         def tokenize(part: Sequence[Question]) -> tuple[sequences.Sequences, np.ndarray]:
-            inputs = {
-                "question": create_text_tensor([example.question for example in part]),
-                "context": create_text_tensor([example.context for example in part]),
-            }
-            _, tokens, windows, joined, window_offsets = self.preprocess(inputs).context
+            _, tokens, windows, joined, window_offsets = self._preprocess_examples(part)
             starts, ends = tokens.starts.numpy(), tokens.ends.numpy()
             bounds = itertools.pairwise([0, *np.cumsum(tokens.counts)])
             spans = np.full((len(part), 2), -1)
@@ -197,6 +199,56 @@ class Answerer(Task):
             return joined, targets.astype(np.int32)
 
         return TokenizedDataset.build(examples, tokenize)
+
+    def compare_targets(
+        self, examples: Sequence[Question], dataset: TokenizedDataset
+    ) -> round_trip.Comparisons:
+        """Decodes the targets as `infer` decodes logits, and compares each first answer."""
+        offset = 0
+        for batch in itertools.batched(examples, round_trip.DECODING_BATCH_SIZE):
+            context = self._preprocess_examples(batch)
+            lengths = context.joined.lengths.numpy()
+            targets = dataset.targets[offset : offset + len(lengths)]
+            offset += len(targets)
+            logits = np.zeros((lengths.sum(), 2), np.float32)
+            logits[(lengths.cumsum() - lengths)[:, None] + targets, [0, 1]] = (
+                round_trip.TARGET_LOGIT
+            )
+            outputs = self.postprocess(tf.constant(logits), context)
+            # A span that lacks the target's start or end has at most half the margin.
+            is_found = outputs["no_answer_margin"].numpy() < -1.5 * round_trip.TARGET_LOGIT
+            spans = np.stack([outputs["start"], outputs["end"]], 1).tolist()
+            for example, (start, end), found in zip(batch, spans, is_found, strict=True):
+                yield self._compare_answer(example, (start, end), found)
+
+    def _compare_answer(
+        self, example: Question, span: Span, is_found: bool
+    ) -> round_trip.Mismatch | None:
+        actual = round_trip.quote_text(example.context[slice(*span)])
+        if not example.answers:
+            if span[0] == span[1]:
+                return None
+            cause = f"no answer decodes as {actual} with this `null_score_diff_threshold`"
+            return round_trip.Mismatch(example.location, cause)
+        answer = example.answers[0]
+        # The official metrics ignore punctuation, which one token can share with an answer.
+        if round_trip.are_spans_equal(example.context, (answer.start, answer.end), span, "P"):
+            return None
+        result = f"decodes as {actual}"
+        if not is_found:
+            result = (
+                f"exceeds `max_answer_length={self.max_answer_length}` or the overlap of windows, "
+                "which a smaller `doc_stride` increases"
+            )
+        cause = f"the answer {round_trip.quote_text(answer.text)} {result}"
+        return round_trip.Mismatch(example.location, cause)
+
+    def _preprocess_examples(self, examples: Sequence[Question]) -> _WindowedContexts:
+        inputs = {
+            "question": create_text_tensor([example.question for example in examples]),
+            "context": create_text_tensor([example.context for example in examples]),
+        }
+        return self.preprocess(inputs).context
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         indices = batch["cls_indices"][:, None] + batch["targets"]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_bert.data import label_syntax
-from keras_bert.data.examples import ChoiceExample, TextExample
+from keras_bert.data.examples import ChoiceExample, Span, TextExample
 from keras_bert.data.labels import MULTI_LABEL, LabelEncoder, parse_numeric_labels
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.utils.errors import InputError
@@ -126,6 +127,21 @@ def compare_choice_targets(
             yield Mismatch(example.location, cause)
         else:
             yield None
+
+
+def are_spans_equal(text: str, expected: Span, actual: Span, ignored_categories: str = "") -> bool:
+    """Returns whether two spans of `text` differ at most in characters that tokenizers drop.
+
+    Args:
+        text: The text.
+        expected, actual: The spans.
+        ignored_categories: The first letters of further Unicode categories that do not count.
+    """
+    differences = (text[min(bounds) : max(bounds)] for bounds in zip(expected, actual, strict=True))
+    return all(
+        character == "\ufffd" or unicodedata.category(character)[0] in "CMZ" + ignored_categories
+        for character in "".join(differences)
+    )
 
 
 def quote_text(text: str) -> str:

@@ -15,6 +15,7 @@ from keras_bert.data.labels import LabelEncoder
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import SpanReader
 from keras_bert.layers.packing import Batch
+from keras_bert.tasks import round_trip
 from keras_bert.tasks.classifier import Classifier
 from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tasks.long_text import EncodingContext
@@ -141,6 +142,15 @@ class SpanClassifier(Classifier):
             dataset, targets=targets, features={_SPAN_POSITIONS: dataset.targets}
         )
 
+    def compare_targets(
+        self, examples: Sequence[Any], dataset: TokenizedDataset
+    ) -> round_trip.Comparisons:
+        """Compares each label, and checks that the tokens tell its two spans apart."""
+        comparisons = round_trip.compare_class_targets(self, examples)
+        rows = zip(examples, dataset.features[_SPAN_POSITIONS].tolist(), comparisons, strict=True)
+        for example, positions, mismatch in rows:
+            yield mismatch or _check_span_positions(example, positions)
+
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[SpanExample]:
         """`x` is `(texts, spans)`, `(texts, pairs, spans)` or a dict of the signature's inputs."""
         if isinstance(x, Mapping):
@@ -173,6 +183,26 @@ class SpanClassifier(Classifier):
             kept_ids, first.starts + first_lengths, total_lengths - first_lengths
         )
         return sequences.add_special_tokens(self.tokenizer, first, second, is_pair)
+
+
+def _check_span_positions(
+    example: SpanExample, positions: Sequence[Sequence[int]]
+) -> round_trip.Mismatch | None:
+    """Returns a mismatch unless the token `positions` represent both spans of `example`."""
+    texts = (example.text, example.text if example.pair is None else example.pair)
+    quoted = [
+        round_trip.quote_text(text[start:end])
+        for text, (start, end) in zip(texts, example.spans, strict=True)
+    ]
+    for span_text, (start, end) in zip(quoted, positions, strict=True):
+        if start == end:
+            cause = f"the span {span_text} has no tokens within `max_seq_length`"
+            return round_trip.Mismatch(example.location, cause)
+    starts, ends = zip(*example.spans, strict=True)
+    if positions[0] == positions[1] and min(ends) <= max(starts):
+        cause = f"the spans {quoted[0]} and {quoted[1]} have the same tokens"
+        return round_trip.Mismatch(example.location, cause)
+    return None
 
 
 def _find_span_tokens(

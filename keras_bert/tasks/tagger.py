@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -17,18 +18,25 @@ from keras_bert.data.prediction import Model
 from keras_bert.data.readers import TaggedSentenceReader, tagged_sentences
 from keras_bert.data.tags import OUTSIDE_TAG, are_word_level_tags, check_entity_types, split_tag
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import label_names, losses, metrics, tagging
+from keras_bert.tasks import label_names, losses, metrics, round_trip, tagger_inputs, tagging
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import Preprocessed, Tensors
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import offsets, sequences
-from keras_bert.tokenizers.base import Tokens
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
 
 # In raw text, the tokenizer splits a given word such as "U.S." at its punctuation. The later
 # parts are trained with this loss weight to continue the first, so that `infer` keeps them whole.
 _WORD_PART_WEIGHT = 0.25
+
+
+class _TaggingContext(NamedTuple):
+    texts: tf.Tensor
+    lines: tagger_inputs.Lines
+    first_tokens: tf.Tensor  # [words]
+    last_tokens: tf.Tensor  # [words]
+    output_indices: tf.Tensor  # [tokens] the index of each token in the concatenated windows
 
 
 @keras.saving.register_keras_serializable("keras_bert")
@@ -42,12 +50,24 @@ class Tagger(Task):
         *args, **kwargs: See `Task`.
         labels: The tags, such as `O`, `B-PER` and `I-PER`. If none is `O` or has a prefix, as with
             parts of speech, each word is an entity of its own.
+        max_sentence_length: A line of more tokens is read in windows. By default, `max_length`.
+        window_length: The number of tokens in each of those windows. By default, `max_length`.
+        split_lines: Whether each line is read alone, so that no entity crosses a line break.
+        tag_subwords: Whether each token has a tag, so that an entity can be part of a word.
+
+    Training sets the last four from its examples, unless they are given.
     """
 
     task_name = "tag"
     architecture = "ForTokenClassification"
     head_name = "tagger"
     example_reader = TaggedSentenceReader
+    stored_settings = learned_settings = (
+        "max_sentence_length",
+        "window_length",
+        "split_lines",
+        "tag_subwords",
+    )
     signature_inputs: ClassVar = {"serving_default": ["text"], "words": ["text", "word_starts"]}
     input_schema: ClassVar = {
         "word_starts": {"dtype": "int32", "shape": [None], "sample": [0, 4], "keyword_only": True}
@@ -65,26 +85,47 @@ class Tagger(Task):
         }
     }
 
-    def __init__(self, *args: Any, labels: Sequence[str] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        labels: Sequence[str] | None = None,
+        max_sentence_length: int | None = None,
+        window_length: int | None = None,
+        split_lines: bool | None = None,
+        tag_subwords: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, **kwargs)
         self.labels = label_names.validate_labels(labels)
+        self.max_sentence_length, self.window_length = max_sentence_length, window_length
+        for name in ("max_sentence_length", "window_length"):
+            if (length := getattr(self, name)) is not None and length < 2:
+                raise InputError(f"`{name}` must be at least 2; received {length}.")
+        self.split_lines, self.tag_subwords = split_lines, tag_subwords
         self.head = self.encoder.create_head(self.head_name, len(self.labels))
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """The context has the texts, tokens, word bounds, and each token's index in its window."""
-        text = offsets.sanitize_utf8(inputs["text"])
-        tokens, size = self.tokenizer.encode_with_offsets(text), self.max_length - 2
-        windows = sequences.create_sliding_windows(
-            tokens.ids, tokens.counts, size, step=size - size // 4
-        )
+        texts = offsets.sanitize_utf8(inputs["text"])
+        lines = tagger_inputs.encode_lines(self.tokenizer, texts, bool(self.split_lines))
+        tokens, windows = lines.tokens, self._create_windows(lines)
         joined = sequences.add_special_tokens(self.tokenizer, windows.spans)
         shifts = segment_ops.compute_offsets(joined.lengths) + 1 - windows.spans.starts
         indices = tf.gather(shifts, windows.best_window_indices) + tf.range(tf.size(tokens.ids))
         if "word_starts" in inputs:
-            begins_word = _find_given_word_starts(text, tokens, inputs["word_starts"])
+            begins_word = tagger_inputs.find_given_word_starts(texts, lines, inputs["word_starts"])
         else:
-            begins_word = self.tokenizer.find_word_starts(tokens)
-        return Preprocessed(joined, (text, tokens, _find_word_bounds(tokens, begins_word), indices))
+            tag_subwords = bool(self.tag_subwords)
+            begins_word = tagger_inputs.find_word_starts(self.tokenizer, lines, tag_subwords)
+        word_bounds = tagger_inputs.find_word_bounds(tokens, begins_word)
+        return Preprocessed(joined, _TaggingContext(texts, lines, *word_bounds, indices))
+
+    def _create_windows(self, lines: tagger_inputs.Lines) -> sequences.Windows:
+        capacity = self.max_length - 2
+        size = min(self.window_length or capacity, capacity)
+        step = size - size // 4 if size == capacity else size // 2
+        is_whole = lines.counts <= min(self.max_sentence_length or capacity, capacity)
+        sizes = tf.where(is_whole, capacity, size)
+        return sequences.create_sliding_windows(lines.tokens.ids, lines.counts, sizes, step)
 
     def apply_head(
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
@@ -94,11 +135,14 @@ class Tagger(Task):
     def select_outputs(self, head_outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
         return tf.gather(head_outputs, batch["token_indices"])
 
-    def postprocess(self, outputs: tf.Tensor, context: Any) -> Tensors:
-        text, tokens, (first_tokens, last_tokens), indices = context
-        scores = tf.nn.softmax(tf.gather(outputs, tf.gather(indices, first_tokens)))
-        token_text_ids = segment_ops.compute_segment_ids_and_positions(tokens.counts)[0]
-        text_ids = tf.gather(token_text_ids, first_tokens)
+    def postprocess(self, outputs: tf.Tensor, context: _TaggingContext) -> Tensors:
+        text, (tokens, line_counts), first_tokens, last_tokens, indices = context
+        # oneDNN would cache a Softmax kernel for each word count.
+        scores = tf.exp(tf.nn.log_softmax(tf.gather(outputs, tf.gather(indices, first_tokens))))
+        text_ids, line_ids = (
+            segment_ops.count_at_most(tf.cumsum(counts), first_tokens)
+            for counts in (tokens.counts, line_counts)
+        )
 
         prefixes, type_names = zip(*map(split_tag, self.labels), strict=True)
         tags = tf.argmax(scores, -1)
@@ -108,7 +152,7 @@ class Tagger(Task):
             tf.gather([prefix in first_prefixes for prefix in prefixes], tags)
             | tf.roll(tf.gather([prefix in "ES" for prefix in prefixes], tags), 1, 0)
             | (types != tf.roll(types, 1, 0))
-            | (text_ids != tf.pad(text_ids, [[1, 0]], constant_values=-1)[:-1])
+            | (line_ids != tf.pad(line_ids, [[1, 0]], constant_values=-1)[:-1])
         )
         first_words, last_words = segment_ops.find_segment_bounds(begins_group)
         group_ids = tf.cumsum(tf.cast(begins_group, tf.int32)) - 1
@@ -142,6 +186,15 @@ class Tagger(Task):
         stored_labels = stored_settings.get("labels", ())
         return {"labels": tagging.infer_labels(examples, stored_labels, label_names)}
 
+    def adapt_decoding(self, examples: Sequence[TaggedSentence]) -> None:
+        settings = tagger_inputs.infer_input_settings(self.tokenizer, examples)
+        for name in filter(self.has_user_setting, self.learned_settings):
+            del settings[name]
+        for name, value in settings.items():
+            if (previous := getattr(self, name)) is not None:  # Earlier training still counts.
+                settings[name] = (min if name == "split_lines" else max)(value, previous)
+        self.set_learned_settings(settings)
+
     def tokenize_examples(self, examples: Sequence[Any], labeled: bool = True) -> TokenizedDataset:
         """Each word has its target at its first token, in the window that inference reads."""
         if labeled:
@@ -151,13 +204,13 @@ class Tagger(Task):
 
         def tokenize(part: Sequence[TaggedSentence]) -> tuple[sequences.Sequences, np.ndarray]:
             texts = create_text_tensor([example.text for example in part])
-            joined, (_, tokens, word_bounds, indices), _ = self.preprocess({"text": texts})
-            first_tokens = word_bounds[0].numpy()
+            joined, context, _ = self.preprocess({"text": texts})
+            tokens, first_tokens = context.lines.tokens, context.first_tokens.numpy()
             bounds = np.searchsorted(first_tokens, np.cumsum(tokens.counts))[:-1]
             start_arrays = np.split(tokens.starts.numpy()[first_tokens], bounds)
             targets = np.full(len(joined.ids), IGNORED, np.int32)
             weights = np.ones(len(joined.ids), np.float32)
-            target_indices = indices.numpy()[first_tokens]
+            target_indices = context.output_indices.numpy()[first_tokens]
             targets[target_indices] = 0
             if labeled:
                 rows = list(zip(part, start_arrays, strict=True))
@@ -169,6 +222,24 @@ class Tagger(Task):
 
         dataset = TokenizedDataset.build(examples, tokenize, per_token=True)
         return dataclasses.replace(dataset, weights=np.concatenate(weight_arrays))
+
+    def compare_targets(
+        self, examples: Sequence[TaggedSentence], dataset: TokenizedDataset
+    ) -> round_trip.Comparisons:
+        """Decodes the targets as `evaluate` decodes logits, and compares each entity."""
+        offset = 0
+        for batch in itertools.batched(examples, round_trip.DECODING_BATCH_SIZE):
+            inputs = {"text": create_text_tensor([example.text for example in batch])}
+            if all(example.words for example in batch):
+                word_starts = [[start for start, _ in example.words] for example in batch]
+                inputs["word_starts"] = tf.constant(keras.utils.pad_sequences(word_starts))
+            joined, context, _ = self.preprocess(inputs)
+            targets = dataset.targets[offset : offset + len(joined.ids)]
+            offset += len(targets)
+            logits = tf.one_hot(targets, len(self.labels), round_trip.TARGET_LOGIT)
+            outputs = {name: x.numpy() for name, x in self.postprocess(logits, context).items()}
+            for example, record in zip(batch, self.metadata.parse_outputs(outputs), strict=True):
+                yield from tagging.compare_entities(example, tagging.get_entities(record))
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["targets"], outputs)
@@ -197,7 +268,8 @@ class Tagger(Task):
         )
 
     def get_settings(self) -> dict[str, Any]:
-        return {"labels": list(self.labels)}
+        settings = {name: x for name, x in super().get_settings().items() if x is not None}
+        return {"labels": list(self.labels)} | settings
 
     @classmethod
     def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -205,28 +277,6 @@ class Tagger(Task):
 
     def write_settings(self, checkpoint: Checkpoint) -> None:
         label_names.write_labels(checkpoint, self.labels)
-
-
-def _find_given_word_starts(text: tf.Tensor, tokens: Tokens, word_starts: tf.Tensor) -> tf.Tensor:
-    """Returns whether each token begins a word, given zero-padded `[texts, words]` offsets."""
-    lengths = tf.strings.length(text) + 1  # The byte count bounds every code point offset.
-    text_offsets = segment_ops.compute_offsets(lengths)
-    starts = tf.minimum(tf.maximum(tf.pad(word_starts, [[0, 0], [1, 0]]), 0), lengths[:, None] - 1)
-    starts = tf.reshape(starts + text_offsets[:, None], [-1])
-    marks = tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, tf.reduce_sum(lengths))
-    # A token belongs to the word of its last character, as its first may be a space.
-    text_ids = segment_ops.compute_segment_ids_and_positions(tokens.counts)[0]
-    last_offsets = tf.maximum(tokens.ends - 1, tokens.starts) + tf.gather(text_offsets, text_ids)
-    word_ids = tf.gather(tf.cumsum(marks), last_offsets)
-    return word_ids != tf.pad(word_ids, [[1, 0]])[:-1]
-
-
-def _find_word_bounds(tokens: Tokens, begins_word: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the index of each word's first and last token. Whitespace is not a word."""
-    first, last = segment_ops.find_segment_bounds(begins_word)
-    is_nonempty = tf.gather(tokens.ends, last) > tf.gather(tokens.starts, first)
-    indices = segment_ops.find_true_indices(is_nonempty)
-    return tf.gather(first, indices), tf.gather(last, indices)
 
 
 def _get_targets(

@@ -12,8 +12,9 @@ from keras_bert.data import tags
 from keras_bert.data.examples import Entity, TaggedSentence, TextExample
 from keras_bert.data.prediction import Model
 from keras_bert.data.tags import OUTSIDE_TAG
-from keras_bert.tasks import metrics
+from keras_bert.tasks import metrics, round_trip
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.model_metadata import Record
 
 # The prefixes that can stand for each BIOES prefix, in order of preference.
 _SUBSTITUTE_PREFIXES = {"B": "BI", "I": "I", "E": "EI", "S": "SBI"}
@@ -70,6 +71,30 @@ def infer_labels(
     return [OUTSIDE_TAG, *(f"{prefix}-{name}" for name in entity_types for prefix in "BI")]
 
 
+def get_entities(record: Record) -> list[Entity]:
+    """Returns the entities of a tagger's `record`."""
+    return [Entity(e["start"], e["end"], e["label"]) for e in record["entities"]]
+
+
+def compare_entities(example: TaggedSentence, decoded: Sequence[Entity]) -> round_trip.Comparisons:
+    """Compares each entity of `example` with the first of the sorted `decoded` that overlaps it."""
+    text, ends = example.text, [entity.end for entity in decoded]
+    for entity in example.entities:
+        index = bisect.bisect_right(ends, entity.start)
+        actual = decoded[index] if index < len(decoded) else None
+        if actual is None or actual.start >= entity.end:
+            result = "no entity"
+        elif actual.label != entity.label:
+            result = actual.label
+        elif round_trip.are_spans_equal(text, entity[:2], actual[:2]):
+            yield None
+            continue
+        else:
+            result = round_trip.quote_text(text[actual.start : actual.end])
+        quoted = round_trip.quote_text(text[entity.start : entity.end])
+        yield round_trip.Mismatch(example.location, f"{entity.label} {quoted} decodes as {result}")
+
+
 def evaluate_tagger(model: Model, examples: Sequence[TaggedSentence]) -> metrics.EvaluationResult:
     """Returns the accuracy of word-level tags, or else seqeval's entity scores."""
     labels = model.metadata.labels
@@ -83,7 +108,7 @@ def evaluate_tagger(model: Model, examples: Sequence[TaggedSentence]) -> metrics
     expected_rows, predicted_rows, predictions = [], [], []
     records = metrics.stream_records(model, inputs)
     for example, record in zip(examples, records, strict=True):
-        entities = [Entity(e["start"], e["end"], e["label"]) for e in record["entities"]]
+        entities = get_entities(record)
         starts = [start for start, _ in example.words]
         if not starts:  # With a word at every span boundary, only exact spans match.
             starts = sorted({x for entity in (*example.entities, *entities) for x in entity[:2]})

@@ -7,6 +7,7 @@ import logging
 import os
 from typing import Any
 
+from keras_bert.data.column_usage import ColumnReport
 from keras_bert.workflows import finetune_data
 from keras_bert.workflows.finetune_run import RESUME_FIELDS, FinetuningRun
 from keras_bert.workflows.multi_task_run import MultiTaskRun
@@ -38,6 +39,15 @@ def _log_data_summary(run: FinetuningRun) -> None:
         f"Task {run.task.task_name}: {summary.train_count:,} training examples, "
         f"{summary.eval_count:,} validation examples."
     )
+    for flag, report in _get_column_reports(run).items():
+        name = os.path.basename(getattr(run.config, flag))
+        if report.unused_columns:
+            logger.info(f"Unused columns of {name}: {', '.join(map(repr, report.unused_columns))}.")
+        for cause, count in report.excluded_rows.items():
+            logger.info(f"Excluded from {name} by {cause}: {count:,}.")
+    if run.target_report.target_count:
+        level = logging.WARNING if run.target_report.mismatch_count else logging.INFO
+        logger.log(level, run.target_report.describe())
     if counts := summary.class_counts:
         listed = [f"{label!r} {count:,}" for label, count in counts.items()]
         if len(listed) > _MAX_LISTED_CLASSES:
@@ -49,6 +59,13 @@ def _log_data_summary(run: FinetuningRun) -> None:
         f"{summary.long_count:,} training examples are longer than the limit of "
         f"{run.task.max_length} tokens{handling if summary.long_count else ''}."
     )
+
+
+def _get_column_reports(run: FinetuningRun) -> dict[str, ColumnReport]:
+    """Returns the report on each file that `run` read, by flag name."""
+    paths = {flag: getattr(run.config, flag) for flag in ("train_file", "eval_file")}
+    reports = run.reader.reports
+    return {flag: reports[path] for flag, path in paths.items() if path in reports}
 
 
 def report_unpredicted_classes(run: FinetuningRun | MultiTaskRun, metrics: dict[str, Any]) -> None:
@@ -67,10 +84,10 @@ def report_unpredicted_classes(run: FinetuningRun | MultiTaskRun, metrics: dict[
         metrics = run.create_validator(sample).compute_metrics()[0]
     if labels := metrics.get("never_predicted"):
         listed = ", ".join(map(repr, labels[:_MAX_LISTED_CLASSES]))
-        remedy = "" if run.config.class_weight else "`class_weight=balanced`, "
+        suggestion = "" if run.config.class_weight else "`class_weight=balanced`, "
         logger.warning(
             f"The model never predicts {len(labels)} of its classes: {listed}. "
-            f"Try {remedy}a higher `num_train_epochs`, or more examples of them."
+            f"Try {suggestion}a higher `num_train_epochs`, or more examples of them."
         )
 
 
@@ -85,13 +102,19 @@ def get_model_card_sections(
             sections |= {f"{name}: {heading.lower()}": rows for heading, rows in tables.items()}
         return sections
     config, summary = run.config, run.summary
-    data = {
+    data: dict[str, Any] = {
         "train_file": os.path.basename(str(config.train_file)),
         "eval_file": config.eval_file and os.path.basename(config.eval_file),
         "training examples": summary.train_count,
         "validation examples": summary.eval_count,
         "training examples longer than max_seq_length": summary.long_count,
     }
+    if (targets := run.target_report).target_count:
+        counts = f"{targets.mismatch_count} of {targets.target_count}"
+        data["targets that cannot be represented"] = counts
+    for flag, report in _get_column_reports(run).items():
+        data[f"unused columns of {flag}"] = report.unused_columns or None
+        data |= {f"rows of {flag} excluded by {k}": n for k, n in report.excluded_rows.items()}
     settings = {
         "max_seq_length": run.task.max_length,
         **run.task.metadata.settings,
