@@ -217,6 +217,8 @@ class Tagger(Task):
                 labels = (_get_targets(*row, tag_indices) for row in rows)
                 targets[target_indices] = np.concatenate(list(labels))
                 weights[target_indices] = np.concatenate([_get_weights(*row) for row in rows])
+            if self.window_length is not None:  # A resumed run without it keeps its targets.
+                _copy_to_bare_spaces(context, targets, weights)
             weight_arrays.append(weights)
             return joined, targets
 
@@ -277,6 +279,23 @@ class Tagger(Task):
 
     def write_settings(self, checkpoint: Checkpoint) -> None:
         label_names.write_labels(checkpoint, self.labels)
+
+
+def _copy_to_bare_spaces(context: _TaggingContext, *arrays: np.ndarray) -> None:
+    """Copies each word's entry in `arrays` to a token before it that is only its leading space.
+
+    With `word_starts`, that token is the word's first, so inference reads the tag there.
+    """
+    tokens, first_tokens = context.lines.tokens, context.first_tokens.numpy()
+    starts, ends, indices = (
+        x.numpy() for x in (tokens.starts, tokens.ends, context.output_indices)
+    )
+    first_tokens = first_tokens[~context.lines.find_line_starts().numpy()[first_tokens]]
+    previous = first_tokens - 1
+    is_bare_space = (starts[previous] == ends[previous]) & (ends[previous] == starts[first_tokens])
+    previous = previous[is_bare_space]
+    for values in arrays:
+        values[indices[previous]] = values[indices[previous + 1]]
 
 
 def _get_targets(

@@ -15,12 +15,14 @@ from keras_bert.data.config import DataConfig
 from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import ExampleReader
+from keras_bert.data.readers.related_texts import RelatedTextExample
 from keras_bert.tasks import TASKS, Task, class_weights
+from keras_bert.tasks.embedder import Embedder
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows.finetune_config import DEFAULT_EVAL_FRACTION, FinetuningConfig
 
-_TEXT_FIELDS = ("text", "pair", "negative", "question", "context")
+_TEXT_FIELDS = ("text", "pair", "question", "context")
 _TOKENIZATION_BATCH_SIZE = 2048
 
 
@@ -70,7 +72,7 @@ def split_examples(
 ) -> tuple[list[Any], list[Any]]:
     """Splits `examples` into training and validation examples, stratified by label.
 
-    The questions on one context stay together.
+    The questions on one context stay together, and so do the unscored rows of one query.
 
     Args:
         examples: Examples of any task.
@@ -80,7 +82,8 @@ def split_examples(
     """
     groups = collections.defaultdict(list)
     for index, example in enumerate(examples):
-        groups[getattr(example, "context", index)].append(index)
+        is_query = isinstance(example, RelatedTextExample) and example.label is None
+        groups[example.text if is_query else getattr(example, "context", index)].append(index)
     ordered = list(groups.values())
     random.Random(seed).shuffle(ordered)
     strata = [_get_stratum(example) for example in examples]
@@ -133,11 +136,16 @@ def _count_long_examples(task: Task, examples: Sequence[Any], is_joined: bool) -
     """`is_joined` tells whether the texts of an example share one sequence."""
     count, separator_count = 0, task.tokenizer.separator_count
     for part in itertools.batched(examples, _TOKENIZATION_BATCH_SIZE):
-        fields = ([getattr(example, name, None) for name in _TEXT_FIELDS] for example in part)
-        rows = [[text for text in texts if text is not None] or [""] for texts in fields]
+        rows = [_get_texts(task, example) or [""] for example in part]
         ids = task.tokenizer.encode(create_text_tensor([text for row in rows for text in row]))
         starts = np.cumsum([0, *map(len, rows[:-1])])
         combine = np.add if is_joined else np.maximum
         lengths = combine.reduceat(ids.row_lengths().numpy() + separator_count, starts)
         count += int(np.sum(lengths - separator_count + 2 > task.max_length))
     return count
+
+
+def _get_texts(task: Task, example: Any) -> list[str]:
+    if isinstance(task, Embedder):
+        return task.get_example_texts(example)
+    return [text for name in _TEXT_FIELDS if (text := getattr(example, name, None)) is not None]
