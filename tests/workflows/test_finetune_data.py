@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from keras_bert import InputError
 from keras_bert.data.examples import Question, TextExample
 from keras_bert.data.labels import SINGLE_LABEL
+from keras_bert.data.readers.related_texts import RelatedTextExample
 from keras_bert.workflows import model_card
 from keras_bert.workflows.finetune_data import split_examples
 
@@ -57,3 +58,9 @@ def test_can_write_model_card_protects_existing_readme(tmp_path):
     assert model_card.can_write_model_card(str(tmp_path))
     (tmp_path / "README.md").write_text("notes")
     assert not model_card.can_write_model_card(str(tmp_path))
+
+
+def test_split_examples_keeps_query_on_one_side():
+    examples = [RelatedTextExample(f"query {i // 4}", str(i)) for i in range(80)]
+    training, held_out = split_examples(examples, 0.25, 0)
+    assert not {e.text for e in training} & {e.text for e in held_out}
