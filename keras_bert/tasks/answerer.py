@@ -26,6 +26,8 @@ from keras_bert.tokenizers.base import Tokens
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
 
+_DEFAULT_DOC_STRIDE = 128
+
 
 class _WindowedContexts(NamedTuple):
     texts: tf.Tensor
@@ -41,7 +43,8 @@ class Answerer(Task):
 
     Args:
         *args, **kwargs: See `Task`.
-        doc_stride: The step between the windows on a long context, in tokens.
+        doc_stride: The step between the windows on a long context, in tokens. By default 128,
+            which training lowers to half of `max_length` so that the windows overlap.
         max_query_length: A question is truncated to this many tokens, and to half a window.
         max_answer_length: The maximum number of tokens in an answer.
         no_answer_threshold: The answer is empty if "no answer" outscores the best span by more
@@ -60,7 +63,7 @@ class Answerer(Task):
         "max_answer_length",
         "no_answer_threshold",
     )
-    learned_settings = ("no_answer_threshold",)
+    learned_settings = ("doc_stride", "no_answer_threshold")
     signature_inputs: ClassVar = {"serving_default": ["question", "context"]}
     output_schema: ClassVar = {
         name: name
@@ -70,14 +73,18 @@ class Answerer(Task):
     def __init__(
         self,
         *args: Any,
-        doc_stride: int = 128,
+        doc_stride: int | None = None,
         max_query_length: int = 64,
         max_answer_length: int = 30,
         no_answer_threshold: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.doc_stride, self.max_query_length = doc_stride, max_query_length
+        if doc_stride is None:
+            self.set_learned_settings({"doc_stride": _DEFAULT_DOC_STRIDE})
+        else:
+            self.doc_stride = doc_stride
+        self.max_query_length = max_query_length
         self.max_answer_length, self.no_answer_threshold = max_answer_length, no_answer_threshold
         for name in ("doc_stride", "max_query_length", "max_answer_length"):
             if getattr(self, name) < 1:
@@ -174,6 +181,10 @@ class Answerer(Task):
         """Replaces a threshold that was tuned for the previous weights."""
         if teacher is None and not self.has_user_setting("no_answer_threshold"):
             self.set_learned_settings(self.infer_settings(examples, {}))
+
+    def adapt_decoding(self, examples: Sequence[Question]) -> None:
+        if not self.has_user_setting("doc_stride"):
+            self.set_learned_settings({"doc_stride": min(self.doc_stride, self.max_length // 2)})
 
     def tokenize_examples(
         self, examples: Sequence[Question], labeled: bool = True

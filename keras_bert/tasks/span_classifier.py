@@ -38,7 +38,7 @@ class SpanClassifier(Classifier):
     truncated to the tokens around each span. The records are those of `Classifier`.
 
     Args:
-        *args, **kwargs: See `Classifier`. `long_text` must be `truncate`.
+        *args, **kwargs: See `Classifier`. `long_text` must be `truncate`, and `prompt` empty.
     """
 
     task_name = "classify_spans"
@@ -58,8 +58,9 @@ class SpanClassifier(Classifier):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self.long_text != "truncate":
-            raise InputError(f"`long_text` does not apply to the task {self.task_name}.")
+        for name, default in [("long_text", "truncate"), ("prompt", "")]:
+            if getattr(self, name) != default:
+                raise InputError(f"`{name}` does not apply to the task {self.task_name}.")
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Joins the tokens around each span. `is_pair` marks the rows that have `text_pair`."""

@@ -23,7 +23,11 @@ MISMATCHES = {
         *(["the river bank"], "`max_answer_length=2`"),
     ),
     "answer_in_no_window": (
-        *("Answerer", {"max_length": 12}, (["who"], ["a a a a a a a blue door a"])),
+        *(
+            "Answerer",
+            {"max_length": 12, "doc_stride": 8},
+            (["who"], ["a a a a a a a blue door a"]),
+        ),
         *(["blue door"], "`doc_stride`"),
     ),
     "spans_in_one_token": (
@@ -70,6 +74,21 @@ def test_answerer_that_trains_on_unanswerable_question_can_give_no_answer(get_mo
     task.adapt_to_examples(examples)
     assert round_trip.encode_training_examples(task, examples)[1] == round_trip.TargetReport(2)
     assert task.no_answer_threshold == 0
+
+
+def test_default_windows_of_short_answerer_overlap(get_model_directory):
+    task = keras_bert.load(get_model_directory("answer"), max_length=16)
+    examples = task.convert_arrays_to_examples(
+        (["who"], ["a " * 11 + "blue door a"]), ["blue door"]
+    )
+    assert round_trip.encode_training_examples(task, examples)[1] == round_trip.TargetReport(1)
+
+
+def test_span_classifier_refuses_prompt(get_model_directory):
+    with pytest.raises(InputError, match="`prompt` does not apply"):
+        keras_bert.SpanClassifier.from_pretrained(
+            get_model_directory("tag"), labels=["a", "b"], prompt="the "
+        )
 
 
 def test_finetune_refuses_numbers_that_float32_merges(get_model_directory, tmp_path):
