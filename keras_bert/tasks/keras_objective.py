@@ -240,4 +240,6 @@ def _update_metric(metric: Any, targets: tf.Tensor, scores: tf.Tensor, weights: 
     needs_matrix = isinstance(metric, _ONE_HOT_METRICS) or getattr(metric, "multi_label", False)
     if needs_matrix and targets.shape.rank == 1:
         targets = tf.one_hot(targets, scores.shape[1])
+    elif isinstance(metric, keras.metrics.SparseCategoricalAccuracy) and targets.shape.rank == 2:
+        targets = tf.argmax(targets, 1)  # Keras resolves "accuracy" by the first targets it sees.
     metric.update_state(targets, scores, weights)

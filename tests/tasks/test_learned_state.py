@@ -43,7 +43,7 @@ def test_load_weights_restores_tuned_threshold(get_model_directory, weights_path
     model = Answerer.from_pretrained(get_model_directory("answer"))
     model.apply_metrics({"best_threshold": -1.5})
     model.save_weights(weights_path)
-    loaded = Answerer.from_pretrained(get_model_directory("embed"))
+    loaded = Answerer.from_pretrained(get_model_directory("answer"))
     loaded.load_weights(weights_path)
     assert loaded.no_answer_threshold == -1.5
 
