@@ -40,6 +40,7 @@ class DistributedModel:
         self._local_replicas = collectives.get_local_replica_ids(strategy)
         self._step = EvaluationStep(self._compute_shard_outputs, config, strategy)
         self._graph = InferenceGraph(task, run_sequences=self._run_sequences)
+        self._graph.signatures |= task.get_extra_signatures(self._graph)  # Such as for prompts.
 
     @property
     def metadata(self) -> ModelMetadata:

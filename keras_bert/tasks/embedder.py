@@ -68,6 +68,7 @@ class Embedder(Task):
     architecture = "Model"
     has_row_output = True
     stored_settings = ("long_text",)
+    learned_settings = ("prompts",)
     example_reader = RelatedTextReader
     output_schema: ClassVar = {"embedding": "embedding", "truncated": "truncated"}
 

@@ -88,14 +88,19 @@ def create_signatures(embedder: Any, graph: InferenceGraph) -> dict[str, Signatu
         rows = embedder.tokenizer.encode(encode_text_batch(texts, "texts"))
         return {"token_ids": rows.to_tensor().numpy(), "count": rows.row_lengths().numpy()}
 
-    @tf.function(autograph=False)  # All prompts share one trace of the tokenizer.
     def embed_with_prompt(index: tf.Tensor, text: tf.Tensor) -> Tensors:
         return graph.predict({"text": text, "prompt_index": tf.fill([tf.size(text)], index)})
 
+    # All prompts share one trace of the tokenizer.
+    traced_function = tf.function(embed_with_prompt, autograph=False)
+
     def bind_prompt(index: int) -> Signature:
-        return graph.signatures[DEFAULT_SIGNATURE]._replace(
-            function=lambda text: embed_with_prompt(tf.constant(index), text)
-        )
+        def embed_texts(text: tf.Tensor) -> Tensors:
+            # A `DistributedModel` calls signatures eagerly, and its encoder cannot be traced.
+            function = embed_with_prompt if tf.executing_eagerly() else traced_function
+            return function(tf.constant(index), text)
+
+        return graph.signatures[DEFAULT_SIGNATURE]._replace(function=embed_texts)
 
     specs = [
         tf.TensorSpec([None, None], tf.int32, "token_ids"),

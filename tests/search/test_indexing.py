@@ -57,9 +57,7 @@ def test_passages_fit_max_length(get_task):
 
 def test_empty_document_has_one_passage(get_task):
     documents = [search.Document("d", "", "a title")]
-    assert list(passages.split_documents(get_task("embed"), documents, "")) == [
-        [(0, 0, "a title ")]
-    ]
+    assert list(passages.split_documents(get_task("embed"), documents, "")) == [[(0, 0, "a title")]]
 
 
 def test_explicit_id_replaces_document(index, get_task, tmp_path):

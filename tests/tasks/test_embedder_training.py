@@ -13,7 +13,9 @@ import keras_bert
 from keras_bert import InputError
 from keras_bert.data.config import DataConfig
 from keras_bert.data.packed_dataset import PackedBatchSampler
-from keras_bert.utils.embedding_options import SimilarityMixin
+from keras_bert.tasks.distributed_inference import DistributedModel
+from keras_bert.training.config import TrainingConfig
+from tests import tiny
 
 PROMPTS = {"query": "where is : ", "document": "the "}
 ROWS = [
@@ -149,11 +151,14 @@ def test_distillation_reads_single_text_as_query_and_document(load_embedder, ref
     assert actual == reference.tokenizer(["where is : a", "the a"])["input_ids"]
 
 
-def test_default_prompt_of_training_becomes_prompt_of_search(load_embedder, write_rows):
+def test_default_prompt_of_training_becomes_prompt_of_search(load_embedder, write_rows, tmp_path):
     prompts = {"query": "", "document": "", "topic": "the "}
     embedder = load_embedder(prompts=prompts, default_prompt_name="topic")
     embedder.adapt_to_examples(read_examples(write_rows(RECORDS)))
-    assert embedder.metadata.settings["prompts"] == dict.fromkeys(prompts, "the ")
+    embedder.save_weights(tmp_path / "model.weights.h5")
+    restored = load_embedder(prompts=prompts, default_prompt_name="topic")
+    restored.load_weights(tmp_path / "model.weights.h5")
+    assert restored.metadata.settings["prompts"] == dict.fromkeys(prompts, "the ")
 
 
 @pytest.mark.parametrize("negative_count", [1, 2])
@@ -177,7 +182,7 @@ def test_margin_loss_matches_reference(
     assert actual.mean() == pytest.approx(expected.item(), rel=1e-3)
 
 
-class FixedEmbedder(SimilarityMixin):
+class FixedEmbedder:
     """Returns given vectors for texts with their prompts."""
 
     def __init__(self, metadata, vectors):
@@ -215,6 +220,7 @@ def test_evaluate_correlates_margins(get_task, write_rows):
     assert evaluate_vectors(get_task("embed"), vectors, path)["spearman"] == pytest.approx(1)
 
 
+@pytest.mark.integration
 def test_finetune_trains_on_lists_with_xla(get_model_directory, write_rows, tmp_path):
     rows = [
         {"query": q, "pos": [p, "the door"], "neg": rest[:n]}
@@ -246,3 +252,10 @@ def test_gradient_accumulation_is_refused_for_in_batch_negatives(
         )
     with pytest.raises(InputError, match="`gradient_accumulation_steps` must be 1"):
         load_embedder().fit([list(row[:2]) for row in ROWS], gradient_accumulation_steps=2)
+
+
+def test_validation_on_training_devices_has_prompts(load_embedder, reference):
+    embedder, texts = load_embedder(prompts=PROMPTS), list(ROWS[0])
+    model = DistributedModel(embedder, TrainingConfig(xla=False), tf.distribute.get_strategy())
+    actual = tiny.get_column(model.infer(texts, prompt_name="query"), "embedding")
+    np.testing.assert_allclose(actual, reference.encode(texts, prompt=PROMPTS["query"]), atol=1e-4)
