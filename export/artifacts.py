@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from keras_bert.export import layout, quantization, validation
 from keras_bert.export.encoder_graph import Segment
@@ -17,6 +18,7 @@ from keras_bert.export.manifest import LayerFunction, RuntimeManifest, RuntimeSp
 from keras_bert.export.runtimes.base import ConversionError, InferenceRuntime
 from keras_bert.export.runtimes.row_runtime import RowRuntime
 from keras_bert.export.runtimes.tf_session import SessionRuntime
+from keras_bert.export.runtimes.xla import XlaRuntime
 from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
 
@@ -41,13 +43,22 @@ class RuntimeArtifacts(NamedTuple):
     precision_metrics: dict[str, float] | None
 
 
+class _Measurement(NamedTuple):
+    """The kernels that a runtime quantizes, its `precision_metrics`, and why it is inaccurate."""
+
+    int8_kernel_names: list[str]
+    metrics: dict[str, float]
+    deviation: str | None
+
+
 class ArtifactBuilder:
     """Builds and measures the runtimes of one export.
 
     Args:
         manifest: The manifest, without runtimes.
         segments: The segments that it describes.
-        baseline: The float32 results with which each runtime is compared.
+        baseline: The float32 token vectors with which each CPU runtime is compared.
+        validator: Compares each runtime's records with the model's.
     """
 
     def __init__(
@@ -55,65 +66,97 @@ class ArtifactBuilder:
         manifest: RuntimeManifest,
         segments: Sequence[Segment],
         baseline: validation.Float32Baseline,
+        validator: validation.RecordValidator,
     ) -> None:
-        self._manifest, self._segments, self._baseline = manifest, segments, baseline
+        self._manifest, self._segments = manifest, segments
+        self._baseline, self._validator = baseline, validator
         self._kernel_names = sorted({name for s in segments for name in s.spec.kernel_names})
 
     def build_artifacts(self, runtimes: Sequence[type[InferenceRuntime]]) -> RuntimeArtifacts:
-        """Returns the artifacts of those `runtimes` that convert and reach `MIN_COSINE`.
+        """Returns the artifacts of those `runtimes` that convert and are accurate.
 
         Raises:
-            InputError: If the precision is too inaccurate in every runtime that was measured.
+            InputError: If every CPU runtime is inaccurate, or a required runtime is unusable.
         """
-        precision = self._manifest.precision
+        precision, requested_name = self._manifest.precision, self._manifest.default_runtime
+        artifacts = self._convert_segments(runtimes)
+        measurements = {r: self._measure_runtime(r, x) for r, x in artifacts.items()}
+        cpu_measurements = [m for r, m in measurements.items() if issubclass(r, RowRuntime)]
+        if precision == "bfloat16" and not cpu_measurements:  # The graph and `xla` round similarly.
+            converted = [SessionRuntime.convert(segment) for segment in self._segments]
+            cpu_measurements = [self._measure_runtime(SessionRuntime, converted)]
+        accepted = [m.metrics for m in cpu_measurements if not m.deviation]
+        if cpu_measurements and not accepted:
+            raise self._validator.make_error(precision, str(cpu_measurements[0].deviation))
+
         files: dict[str, bytes] = {}
-        specs, measurements = {}, {}
+        specs = {}
+        for runtime, (int8_names, _, deviation) in measurements.items():
+            if deviation and runtime.name == requested_name:
+                raise self._validator.make_error(precision, deviation)
+            if deviation:
+                logger.warning("The export will lack the %s runtime: %s.", runtime.name, deviation)
+                continue
+            prefix = f"{layout.RUNTIME_DIRECTORY}/{runtime.name}"
+            paths = [f"{prefix}_{i}{runtime.file_extension}" for i in range(len(self._segments))]
+            specs[runtime.name] = RuntimeSpec(paths, int8_names)
+            files |= dict(zip(paths, artifacts[runtime], strict=True))
+        worst = min(accepted, key=lambda metrics: metrics["cosine"], default=None)
+        manifest = dataclasses.replace(self._manifest, runtimes=specs)
+        return RuntimeArtifacts(manifest, files, None if precision == "float32" else worst)
+
+    def _convert_segments(
+        self, runtimes: Sequence[type[InferenceRuntime]]
+    ) -> dict[type[InferenceRuntime], list[bytes]]:
+        """Returns the artifacts of each of `runtimes` whose converter is available."""
+        artifacts = {}
         for runtime in runtimes:
             try:
                 if not runtime.is_supported():
                     raise ConversionError("its package is not installed")
-                artifacts = [runtime.convert(segment) for segment in self._segments]
+                artifacts[runtime] = [runtime.convert(segment) for segment in self._segments]
             except ConversionError as error:
+                if runtime.name == self._manifest.default_runtime:
+                    raise InputError(
+                        f"The `runtime` {runtime.name} is unavailable: {error}. Choose another."
+                    ) from error
                 logger.warning("The export will lack the %s runtime: %s", runtime.name, error)
-                continue
-            int8_names: list[str] = []
-            if issubclass(runtime, RowRuntime):
-                int8_names, measurements[runtime.name] = self._measure_runtime(runtime, artifacts)
-                if not measurements[runtime.name]["cosine"] >= validation.MIN_COSINE[precision]:
-                    continue
-            prefix = f"{layout.RUNTIME_DIRECTORY}/{runtime.name}"
-            paths = [f"{prefix}_{i}{runtime.file_extension}" for i in range(len(artifacts))]
-            specs[runtime.name] = RuntimeSpec(paths, int8_names)
-            files |= dict(zip(paths, artifacts, strict=True))
-
-        if precision == "bfloat16" and not measurements:  # The graph and `xla` round similarly.
-            artifacts = [SessionRuntime.convert(segment) for segment in self._segments]
-            measurements[SessionRuntime.name] = self._measure_runtime(SessionRuntime, artifacts)[1]
-        min_cosine = validation.MIN_COSINE[precision]
-        accepted = {name: m for name, m in measurements.items() if m["cosine"] >= min_cosine}
-        if measurements and not accepted:
-            raise _make_accuracy_error(precision, max(m["cosine"] for m in measurements.values()))
-        for name in measurements.keys() - accepted.keys():
-            logger.warning(
-                "The export will lack the %s runtime: its mean cosine to float32 is %.5f.",
-                *(name, measurements[name]["cosine"]),
-            )
-        worst = min(accepted.values(), key=lambda metrics: metrics["cosine"], default=None)
-        manifest = dataclasses.replace(self._manifest, runtimes=specs)
-        return RuntimeArtifacts(manifest, files, None if precision == "float32" else worst)
+        if self._manifest.precision == "int8" and not artifacts:
+            raise InputError("No runtime for int8 is available: choose another `precision`.")
+        return artifacts
 
     def _measure_runtime(
-        self, runtime: type[RowRuntime], artifacts: Sequence[bytes]
-    ) -> tuple[list[str], dict[str, float]]:
-        """Returns the kernels to quantize, and the `precision_metrics` that result."""
+        self, runtime_class: type[InferenceRuntime], artifacts: Sequence[bytes]
+    ) -> _Measurement:
+        """Measures `runtime_class`. In int8, it keeps more kernels in float32 until it passes."""
         if self._manifest.precision != "int8":
-            return [], {"cosine": self._measure_cosine(runtime, artifacts, [])}
+            return self._measure_candidate(runtime_class, artifacts, [])
         for int8_names in self._generate_int8_candidates():
-            cosine = self._measure_cosine(runtime, artifacts, int8_names)
-            if cosine >= _TARGET_INT8_COSINE:
+            result = self._measure_candidate(runtime_class, artifacts, int8_names)
+            result.metrics["float_kernels"] = len(self._kernel_names) - len(int8_names)
+            if not result.deviation and result.metrics["cosine"] >= _TARGET_INT8_COSINE:
                 break
-        float_count = len(self._kernel_names) - len(int8_names)
-        return int8_names, {"cosine": cosine, "float_kernels": float_count}
+        return result
+
+    def _measure_candidate(
+        self,
+        runtime_class: type[InferenceRuntime],
+        artifacts: Sequence[bytes],
+        int8_names: list[str],
+    ) -> _Measurement:
+        runtime = runtime_class(self._manifest, artifacts, cpu_info.get_cpu_count(), int8_names)
+        metrics, min_cosine = {}, validation.MIN_COSINE[self._manifest.precision]
+        with contextlib.closing(runtime):
+            if isinstance(runtime, XlaRuntime):
+                # Compiling takes long, and a CPU's compiler says nothing about a GPU's.
+                runtime.jit_compile = bool(tf.config.get_visible_devices("GPU"))
+            if isinstance(runtime, RowRuntime):
+                metrics["cosine"] = cosine = self._measure_cosine(runtime)
+                if not cosine >= min_cosine:
+                    deviation = f"the mean cosine is {cosine:.5f}, below the limit of {min_cosine}"
+                    return _Measurement(int8_names, metrics, deviation)
+            deviation = self._validator.find_runtime_deviation(runtime)
+        return _Measurement(int8_names, metrics, deviation)
 
     def _generate_int8_candidates(self) -> Iterator[list[str]]:
         """Yields all kernels, then all but growing fractions of those with the most error."""
@@ -132,29 +175,15 @@ class ArtifactBuilder:
             errors |= quantization.measure_quantization_errors(segments, hidden_states)
         return sorted(errors, key=lambda name: -errors[name])
 
-    def _measure_cosine(
-        self, runtime_class: type[RowRuntime], artifacts: Sequence[bytes], int8_names: Sequence[str]
-    ) -> float:
+    def _measure_cosine(self, runtime: RowRuntime) -> float:
+        """Loads the weights into `runtime`, and returns its mean cosine to the baseline."""
+
         def run_layers(sample: validation.LayerSample) -> np.ndarray:
             function = LayerFunction("", self._list_segment_indices(sample))
             return runtime.compute_outputs(function, sample.hidden_states, sample.lengths)
 
-        runtime = runtime_class(self._manifest, artifacts, cpu_info.get_cpu_count(), int8_names)
-        with contextlib.closing(runtime):
-            runtime.load_weights({n: w for s in self._segments for n, w in s.get_weights().items()})
-            return self._baseline.compute_cosine(run_layers)
+        runtime.load_weights({n: w for s in self._segments for n, w in s.get_weights().items()})
+        return self._baseline.compute_cosine(run_layers)
 
     def _list_segment_indices(self, sample: validation.LayerSample) -> list[int]:
         return [i for i, s in enumerate(self._segments) if s.stack.index == sample.stack_index]
-
-
-def _make_accuracy_error(precision: str, cosine: float) -> InputError:
-    advice = "choose another `precision`"
-    if precision == "float32":
-        advice = "check that its weights are finite, or pass `runtime=tensorflow`"
-    elif precision == "bfloat16" and not cpu_info.supports_bfloat16():
-        advice += ", or export on a processor with bfloat16 instructions, which rounds less"
-    return InputError(
-        f"In {precision} this model's mean cosine to float32 is {cosine:.5f}, below the required "
-        f"{validation.MIN_COSINE[precision]}: {advice}."
-    )

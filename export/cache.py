@@ -31,11 +31,19 @@ def get_cache_directory(sources: Sequence[str | None], settings: Sequence[str]) 
     """
     model, *other_paths = sources
     assert model
-    packages = (Path(keras_bert.__file__).parent, Path(__file__).parent)
-    code_paths = [str(path) for package in packages for path in package.rglob("*.py")]
-    file_paths = [*checkpoints.list_files(model), *filter(None, other_paths), *code_paths]
-    versions = {(paths.resolve_path(path), paths.get_file_version(path)) for path in file_paths}
-    key = hashlib.sha256(repr((sorted(settings), sorted(versions))).encode()).hexdigest()
+    code_paths = {
+        path.resolve()
+        for package in (Path(keras_bert.__file__).parent, Path(__file__).parent)
+        for pattern in ("*.py", "*.json")
+        for path in package.rglob(pattern)
+    }
+    versions = [(str(path), paths.get_file_version(path)) for path in sorted(code_paths)]
+    for path in sorted({*checkpoints.list_files(model), *filter(None, other_paths)}):
+        versions.append((paths.resolve_path(path), paths.get_file_version(path)))
+        if not paths.is_remote(path):
+            # New weights have the same size, and archives and image builds often fix the mtime.
+            settings = [*settings, f"{path}: {os.stat(path).st_ctime_ns}"]
+    key = hashlib.sha256(repr((sorted(settings), versions)).encode()).hexdigest()
     return os.path.join(paths.get_cache_directory(), key[:_KEY_LENGTH])
 
 

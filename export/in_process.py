@@ -6,7 +6,6 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,10 +15,12 @@ from keras_bert.export.layer_functions import MAX_ROW_LENGTH, LayerCall, split_i
 from keras_bert.export.manifest import LayerFunction, RuntimeManifest
 from keras_bert.export.runtimes.base import ConversionError
 from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
+from keras_bert.export.runtimes.row_runtime import compute_micro_batch_size
 from keras_bert.models.encoder import Encoder
 from keras_bert.tasks.inference import InferenceGraph
 from keras_bert.utils import cpu_info
 from keras_bert.utils.model_metadata import Arrays
+from keras_bert.utils.weight_monitor import WeightMonitor
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _MIN_ROW_COUNT_AFTER_TRAINING = 256
 _MAX_ROW_BYTES = 2 * MAX_ROW_LENGTH
 # Cores idle at the end of each micro-batch. No other request waits here, unlike in a server, so a
 # micro-batch has several rows for each core even if its texts are long.
-_TOKENS_PER_CORE, _MAX_MICRO_BATCH_TOKENS = 2048, 32768
+_ROWS_PER_WORKER = 4
 
 
 class TaskAccelerator:
@@ -54,11 +55,11 @@ class TaskAccelerator:
         create_graph: Callable[..., InferenceGraph],
     ) -> None:
         self._layer_stack, self._max_length = encoder.layer_stack, max_length
-        token_count = min(_TOKENS_PER_CORE * cpu_info.get_cpu_count(), _MAX_MICRO_BATCH_TOKENS)
+        token_count = compute_micro_batch_size(cpu_info.get_cpu_count(), _ROWS_PER_WORKER)
         self._plain_graph = create_graph()
         self._graph = create_graph(self._call_layers, token_count)
         self._is_enabled = _can_accelerate(encoder)
-        self._monitor = _WeightMonitor([weight.value for weight in self._layer_stack.weights])
+        self._monitor = WeightMonitor([weight.value for weight in self._layer_stack.weights])
         self._remaining_row_count = _MIN_ROW_COUNT
         self._calls: list[LayerCall] = []
         self._runtime: OnnxRuntime | None = None
@@ -127,30 +128,6 @@ class TaskAccelerator:
 
         outputs = tf.numpy_function(compute_outputs, [hidden_states, lengths], tf.float32, False)
         return tf.ensure_shape(outputs, [None, hidden_states.shape[1]])
-
-
-class _WeightMonitor:
-    """Detects any change to `variables` without reading their memory.
-
-    TensorFlow updates a variable in place only if no tensor shares its buffer. The snapshot shares
-    each buffer, so an unchanged address implies an unchanged value.
-    """
-
-    def __init__(self, variables: list[Any]) -> None:
-        self._read_values = tf.function(lambda: [v.value() for v in variables], autograph=False)
-        self._snapshot: list[np.ndarray] = []
-
-    def take_snapshot(self) -> None:
-        self._snapshot = [np.asarray(memoryview(value)) for value in self._read_values()]
-
-    def has_changed(self) -> bool:
-        previous_values = self._snapshot
-        self.take_snapshot()
-        # A variable that has had a sparse update or a gather is copied at each read.
-        return not all(
-            np.may_share_memory(previous, current) or np.array_equal(previous, current)
-            for previous, current in zip(previous_values, self._snapshot, strict=True)
-        )
 
 
 def _can_accelerate(encoder: Encoder) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -54,14 +54,26 @@ class EncoderGraphBuilder:
             for name, value in stack.weights.items()
         }
 
-    def get_layer_stack_fns(self) -> list[LayerStackFn]:
-        """Returns a `layer_stack_fn` for each stack."""
-        return [functools.partial(self._call_layers, index) for index in range(len(self._stacks))]
+    def get_layer_stack_fns(
+        self, replacement: Callable[[str, tf.Tensor, tf.Tensor], tf.Tensor] | None = None
+    ) -> list[LayerStackFn]:
+        """Returns a `layer_stack_fn` for each stack.
+
+        Args:
+            replacement: Runs instead of each layer function, as a runtime does in a loaded export.
+                It gets the `LayerFunction.name`, the hidden states and the lengths.
+        """
+        indices = range(len(self._stacks))
+        return [functools.partial(self._call_layers, replacement, index) for index in indices]
+
+    def get_variable_handles(self) -> dict[str, tf.Tensor]:
+        """Returns the resource of each variable of the layers, by name."""
+        return {name: variable.handle for name, variable in self._variables.items()}
 
     def build_manifest(self) -> tuple[RuntimeManifest, list[Segment]]:
         """Returns the manifest, without runtimes, and the segments for the calls traced so far."""
         segments, segment_indices = split_into_segments(self._stacks, list(self._calls))
-        variable_names = {id(variable.handle): n for n, variable in self._variables.items()}
+        variable_names = {id(handle): name for name, handle in self.get_variable_handles().items()}
         functions = [
             LayerFunction(
                 traced.name,
@@ -81,6 +93,7 @@ class EncoderGraphBuilder:
 
     def _call_layers(
         self,
+        replacement: Callable[..., tf.Tensor] | None,
         stack_index: int,
         hidden_states: tf.Tensor,
         lengths: tf.Tensor,
@@ -94,12 +107,13 @@ class EncoderGraphBuilder:
             with tf.init_scope():
                 self._calls[call] = self._trace_call(call)
         traced, inputs = self._calls[call], (tf.cast(hidden_states, tf.float32), lengths)
+        function = functools.partial(replacement, traced.name) if replacement else traced.function
         if traced.fallback is None:
-            outputs = traced.function(*inputs)
+            outputs = function(*inputs)
         else:
             outputs = tf.cond(
                 tf.reduce_max(lengths) <= MAX_ROW_LENGTH,
-                lambda: traced.function(*inputs),
+                lambda: function(*inputs),
                 lambda: traced.fallback(*inputs),
             )
         return tf.cast(outputs, hidden_states.dtype)

@@ -24,6 +24,7 @@ from keras_bert.export.runtimes.graph_rewrite import RuntimeOverride
 from keras_bert.layers import packing
 from keras_bert.utils import compat, cpu_info
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.forking import check_not_forked
 from keras_bert.utils.model_metadata import ModelMetadata
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class SavedModelRunner:
         runtime: str = AUTO_RUNTIME,
         variable_overrides: Mapping[str, float] | None = None,
     ) -> None:
+        check_not_forked()
         self.runtime_name, self.concurrency = TENSORFLOW_RUNTIME, 2
         self.tokens_per_micro_batch = packing.TOKENS_PER_MICRO_BATCH
         self._callables: dict[tuple[object, ...], Callable[..., list[np.ndarray]]] = {}
@@ -73,7 +75,7 @@ class SavedModelRunner:
             self._override = RuntimeOverride(meta_graph.graph_def, manifest, selected_runtime)
             if selected_runtime and selected_runtime.owns_weights:
                 _remove_layer_variables(meta_graph, manifest)
-            _disable_tensor_float_32()
+            disable_tensor_float_32()
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config)
         loader.load(self._session, list(tags))
         self._assign_variables(variable_overrides or {})
@@ -110,6 +112,9 @@ class SavedModelRunner:
         Returns:
             The outputs, by name.
         """
+        check_not_forked()
+        if signature not in self.signatures:
+            raise InputError(f"This export has no signature {signature}: export the model again.")
         definition = self.signatures[signature]
         input_names, output_names = sorted(inputs), sorted(outputs or definition.outputs)
         feeds = tuple(definition.inputs[name].name for name in input_names)
@@ -131,6 +136,7 @@ class SavedModelRunner:
         """Returns the runtime for `name`, and adapts `config` and this runner's limits to it."""
         # All ops run on the caller's thread, which is fastest for small ops and calls the hook.
         config.inter_op_parallelism_threads = -1
+        compat.disable_onednn_fusion(config)
         runtime_class = registry.select_runtime(name, manifest)
         if runtime_class is None:
             if manifest.precision == "int8" and name == AUTO_RUNTIME:
@@ -181,7 +187,7 @@ def _remove_layer_variables(meta_graph: Any, manifest: RuntimeManifest) -> None:
     )
 
 
-def _disable_tensor_float_32() -> None:
+def disable_tensor_float_32() -> None:
     """Makes a GPU's float32 products exact. TF32 keeps 10 mantissa bits, which breaks parity."""
     if tf.config.get_visible_devices("GPU"):
         tf.config.experimental.enable_tensor_float_32_execution(False)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from keras_bert.export import layout, signatures, sources, validation
 from keras_bert.export.artifacts import ArtifactBuilder
 from keras_bert.export.layer_functions import EncoderGraphBuilder
-from keras_bert.export.runner import SavedModelRunner
+from keras_bert.export.runner import SavedModelRunner, disable_tensor_float_32
 from keras_bert.export.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
 from keras_bert.export.runtimes import registry
+from keras_bert.export.sample import Sample, SampleRows, create_sample
 from keras_bert.tasks.base import Task
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
@@ -27,20 +28,22 @@ def save(
     model: keras.Model,
     directory: StrPath,
     precision: str = "float32",
-    sample: Iterable[str] = validation.SAMPLE_TEXTS,
+    sample: SampleRows | None = None,
     runtime: str = AUTO_RUNTIME,
     input_signature: Any = None,
 ) -> str:
     """Writes `directory/VERSION/`, a SavedModel from raw text to the model's outputs.
 
-    The version appears only when it is complete and has been compared with `model` on `sample`.
+    The version appears only when it is complete, and the records of each of its runtimes have been
+    compared with those of `model` on `sample`.
 
     Args:
         model: A task, or any Keras model that has a string input. A record of the latter has a
             field for each output, named by its dictionary key or its layer.
         directory: The directory of versions.
         precision: `float32`, `bfloat16` or `int8`, for the transformer layers.
-        sample: Texts like those that the export will receive.
+        sample: Texts, or pairs of texts, like those that the export will receive. Built-in rows
+            are added if there are fewer than 256.
         runtime: The only runtime to store, which every machine then uses. `auto` stores all that
             compute in `precision`.
         input_signature: For a subclassed Keras model whose input is not one string a row, a
@@ -57,25 +60,35 @@ def save(
         raise InputError(
             f"`precision` must be one of {', '.join(PRECISIONS)}; received {precision!r}."
         )
-    texts = validation.select_sample_texts(sample)
-    if gfile.exists(os.path.join(directory, layout.GRAPH_FILE)):
-        raise InputError(f"{directory} is itself an export: give the directory of its versions.")
+    rows = create_sample(sample)
+    check_output_directory(directory)
     source = _create_source(model, input_signature)
 
     with (
         files.lock_directory(directory),
         files.temporary_directory(os.path.join(directory, "export")) as staging_directory,
     ):
-        _write_version(source, staging_directory, precision, texts, runtime)
-        dtypes = {encoder.compute_dtype for encoder in source.encoders}
+        validator = _write_version(source, staging_directory, precision, rows, runtime)
         runner = SavedModelRunner(staging_directory, runtime=TENSORFLOW_RUNTIME)
         with contextlib.closing(runner):
-            is_float32 = precision != "bfloat16" and dtypes <= {"float32"}
-            validation.check_signatures(source, runner.run, texts, is_float32)
+            validator.check_saved_model(runner.run)
         version = max(layout.list_versions(directory), default=0) + 1
         version_directory = os.path.join(directory, str(version))
         files.move_directory(staging_directory, version_directory, marker=layout.GRAPH_FILE)
     return version_directory
+
+
+def check_output_directory(directory: str) -> None:
+    """Raises `InputError` if `directory` cannot be a directory of versions."""
+    try:
+        is_version = gfile.exists(os.path.join(directory, layout.GRAPH_FILE))
+    except tf.errors.UnimplementedError:
+        raise InputError(
+            f"TensorFlow has no file system for {directory}: export to a local directory and copy "
+            "it, or use a gs:// path."
+        ) from None
+    if is_version:
+        raise InputError(f"{directory} is itself an export: give the directory of its versions.")
 
 
 def _create_source(model: keras.Model, input_signature: Any) -> sources.ExportSource:
@@ -112,9 +125,10 @@ def _write_version(
     source: sources.ExportSource,
     directory: str,
     precision: str,
-    texts: Sequence[str],
+    sample: Sample,
     runtime: str,
-) -> None:
+) -> validation.RecordValidator:
+    """Writes the export of `source` to `directory`, and returns the validator of its records."""
     runtimes = registry.list_runtimes_to_store(runtime, precision)
     builder = EncoderGraphBuilder([encoder.layer_stack for encoder in source.encoders], precision)
     definitions = source.get_signatures(builder.get_layer_stack_fns())
@@ -122,18 +136,23 @@ def _write_version(
     manifest, segments = builder.build_manifest()
     settings = source.metadata.settings | _get_base_model(source)
     metadata = dataclasses.replace(source.metadata, precision=precision, settings=settings)
+    if not segments and (precision != "float32" or (runtimes and runtime != AUTO_RUNTIME)):
+        parameter = "runtime" if precision == "float32" else "precision"
+        raise InputError(
+            f"`{parameter}` applies to an `Encoder` that is called without "
+            "`output_hidden_states` and `output_attentions`, and this model has none."
+        )
+    disable_tensor_float_32()
+    validator = validation.RecordValidator(source, sample, builder, precision)
     if segments:
-        baseline = validation.Float32Baseline(source, texts)
-        artifacts = ArtifactBuilder(manifest, segments, baseline).build_artifacts(runtimes)
-        manifest = dataclasses.replace(artifacts.manifest, default_runtime=runtime)
+        manifest = dataclasses.replace(manifest, default_runtime=runtime)
+        baseline = validation.Float32Baseline(source, sample.cosine_texts)
+        artifact_builder = ArtifactBuilder(manifest, segments, baseline, validator)
+        artifacts = artifact_builder.build_artifacts(runtimes)
+        manifest = artifacts.manifest
         metadata = dataclasses.replace(metadata, precision_metrics=artifacts.precision_metrics)
         for name, content in artifacts.files.items():
             layout.write_file(directory, name, content)
-    elif precision != "float32":
-        raise InputError(
-            f"The `precision` {precision} applies to an `Encoder` that is called without "
-            "`output_hidden_states` and `output_attentions`, and this model has none."
-        )
 
     definitions["describe"] = signatures.create_describe_signature(metadata)
     functions["describe"] = signatures.trace_signature(definitions["describe"])
@@ -141,3 +160,4 @@ def _write_version(
     signatures.write_warmup_requests(directory, {n: definitions[n] for n in metadata.signatures})
     layout.write_file(directory, layout.METADATA_FILE, metadata.to_json())
     layout.write_file(directory, layout.MANIFEST_FILE, manifest.to_json())
+    return validator

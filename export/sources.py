@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
-from keras_bert.models.encoder import Encoder
+from keras_bert.models.encoder import Encoder, override_layer_stacks
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import LayerStackFn, Signature, Tensors
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils import compat
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, ModelMetadata
+from keras_bert.utils.model_metadata import CUSTOM_TASK_NAME, DEFAULT_SIGNATURE, ModelMetadata
 
-CUSTOM_TASK_NAME = "custom"
 _DEFAULT_INPUT_NAME, _DEFAULT_OUTPUT_NAME = "text", "output"
-# These outputs need each layer's result, which a `layer_stack_fn` does not return.
-_PER_LAYER_ARGUMENTS = ("output_hidden_states", "output_attentions")
 
 
 class ExportSource(NamedTuple):
@@ -33,8 +27,8 @@ class ExportSource(NamedTuple):
         encoders: The encoders whose layer stacks a runtime may run.
         resources: Its lookup tables and other resources, besides variables.
         get_signatures: Returns its signatures, given a `layer_stack_fn` or None for each encoder.
-        probe_signature: A signature that runs every encoder when it is called eagerly, and whose
-            outputs are continuous in their results.
+        probe_signature: A signature that runs every encoder when it is called eagerly.
+        reads_masks: Whether `[MASK]` in a text is the mask token.
     """
 
     metadata: ModelMetadata
@@ -42,6 +36,7 @@ class ExportSource(NamedTuple):
     resources: list[Any]
     get_signatures: Callable[[Sequence[LayerStackFn | None]], dict[str, Signature]]
     probe_signature: str
+    reads_masks: bool = False
 
 
 def create_task_source(task: Task) -> ExportSource:
@@ -52,6 +47,7 @@ def create_task_source(task: Task) -> ExportSource:
         task.tokenizer.get_resources(),
         lambda layer_stack_fns: task.get_signatures(*layer_stack_fns),
         "encode",
+        task.reads_masks,
     )
 
 
@@ -92,7 +88,7 @@ def create_keras_source(model: keras.Model, input_signature: Any = None) -> Expo
 
     def get_signatures(layer_stack_fns: Sequence[LayerStackFn | None]) -> dict[str, Signature]:
         def function(*tensors: tf.Tensor) -> Tensors:
-            with _pass_layer_stack_fns(encoders, layer_stack_fns):
+            with override_layer_stacks(encoders, layer_stack_fns):
                 return call_model(*tensors)
 
         def create_inputs(texts: Sequence[str]) -> Any:
@@ -168,22 +164,3 @@ def _name_outputs(model: keras.Model, outputs: Any) -> Tensors:
         else output
         for name, output in outputs.items()
     }
-
-
-@contextlib.contextmanager
-def _pass_layer_stack_fns(
-    encoders: Sequence[Encoder], layer_stack_fns: Sequence[LayerStackFn | None]
-) -> Iterator[None]:
-    """Adds the `layer_stack_fn` argument to the calls of `encoders` that the user's code makes."""
-    functions = {id(e): fn for e, fn in zip(encoders, layer_stack_fns, strict=True)}
-    call = Encoder.call
-
-    def call_with_layer_stack_fn(encoder: Encoder, *args: Any, **kwargs: Any) -> Any:
-        bound = inspect.signature(call).bind(encoder, *args, **kwargs)
-        if id(encoder) in functions and not any(map(bound.arguments.get, _PER_LAYER_ARGUMENTS)):
-            bound.arguments["layer_stack_fn"] = functions[id(encoder)]
-        return call(*bound.args, **bound.kwargs)
-
-    # Patching the class also reaches a subclass's `super().call(...)`.
-    with mock.patch.object(Encoder, "call", call_with_layer_stack_fn):
-        yield

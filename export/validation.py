@@ -3,48 +3,38 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+import logging
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_bert.export.encoder_graph import StatelessLayerStack
+from keras_bert.export.layer_functions import EncoderGraphBuilder
+from keras_bert.export.record_comparison import Deviation, compare_records
+from keras_bert.export.runtimes.base import InferenceRuntime
+from keras_bert.export.sample import Sample
 from keras_bert.export.sources import ExportSource
 from keras_bert.tasks.inference import Signature
+from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, Arrays, encode_text_batch
+from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
+from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record
+
+logger = logging.getLogger(__name__)
 
 # The minimum mean cosine between a text's mean token vector and the model's own in float32.
 MIN_COSINE = {"float32": 0.99999, "bfloat16": 0.9999, "int8": 0.99}
-MAX_SAMPLE_COUNT = 256
-_MAX_TEXT_BYTES = 600
 _SAMPLE_BATCH_SIZE = 16
-_SIGNATURE_SAMPLE_COUNT = 8
-# Bounds on an output's error, relative to its largest magnitude.
-_FLOAT32_TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 0.2
-# Rounding can change a near tie, such as the best answer span, and with it a whole row.
-_MAX_MISMATCH_FRACTION = 0.25
+# In float32 any difference is systematic, so this many rows and the long texts show it.
+_FLOAT32_ROW_COUNT = 16
+# A long text exceeds `max_length`, unless that is so large that it would dominate the check's time.
+_MIN_LONG_TEXT_WORDS, _MAX_LONG_TEXT_WORDS = 8, 600
 
-SAMPLE_TEXTS = (
-    "The parcel arrived two days late, and the box had been opened.",
-    "I loved every minute of it, even the slow opening scenes.",
-    "How do I reset the password on a shared account?",
-    "Shares of the mining group fell 4.2% on Tuesday after it cut its forecast for copper.",
-    "not worth the money, the handle came off within a week",
-    "Marie Curie moved from Warsaw to Paris in 1891 to study physics.",
-    "Patients who took the drug for six months had lower blood pressure than the control group.",
-    "Thanks! That fixed it :) see you at the meeting on Friday",
-    "The tenant shall give thirty days' notice in writing before leaving the premises.",
-    "Bring the stock to the boil, stir in the rice, and leave it covered for twelve minutes.",
-    "Which river flows through both Vienna and Budapest?",
-    "The home side scored twice in the last ten minutes, but it was not enough to stay in the cup.",
-    "After the update the service fails to start and the log shows a timeout on port 8080.",
-    "A dull, overlong film that wastes a fine cast on a story nobody could care about.",
-    "Glaciers carve wide valleys as they move. When the ice melts, the rock that it carried is "
-    "left behind in ridges, and lakes often form between them.",
-    "Der Zug nach München hat heute etwa zwanzig Minuten Verspätung.",
-)
+RunSignature = Callable[[str, Arrays], Arrays]
 
 
 class LayerSample(NamedTuple):
@@ -54,15 +44,6 @@ class LayerSample(NamedTuple):
     hidden_states: np.ndarray
     lengths: np.ndarray
     expected_vectors: np.ndarray
-
-
-def select_sample_texts(sample: Iterable[str]) -> list[str]:
-    """Returns the first `MAX_SAMPLE_COUNT` non-blank texts of `sample`, truncated."""
-    texts = (text for text in encode_text_batch(sample, "sample") if text.strip())
-    selected = [text[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
-    if not selected:
-        raise InputError("The `sample` on which the export is compared with the model has no text.")
-    return selected[:MAX_SAMPLE_COUNT]
 
 
 class Float32Baseline:
@@ -103,36 +84,146 @@ class Float32Baseline:
         return tf.cast(outputs, hidden_states.dtype)
 
 
-def check_signatures(
-    source: ExportSource,
-    run_export: Callable[[str, Arrays], Arrays],
-    texts: Sequence[str],
-    is_float32: bool,
-) -> None:
-    """Raises `InputError` unless the written export gives the outputs of the unmodified model.
+class RecordValidator:
+    """Compares the records of an export, or of one of its runtimes, with those of its model.
 
     Args:
-        source: The model.
-        run_export: Runs a signature of the export, as `SavedModelRunner.run` does.
-        texts: The sample texts.
-        is_float32: Whether both the model and the export's graph compute in float32.
+        source: The model, with the settings that the export stores.
+        sample: The rows to compare.
+        builder: The builder with which the export's signatures are traced.
+        precision: The export's precision.
     """
-    signatures = source.get_signatures([None] * len(source.encoders))
-    tolerance = _FLOAT32_TOLERANCE if is_float32 else _BFLOAT16_TOLERANCE
-    for name in sorted({source.probe_signature, *([DEFAULT_SIGNATURE] if is_float32 else [])}):
-        inputs = signatures[name].create_sample_inputs(texts[:_SIGNATURE_SAMPLE_COUNT])
-        actual_outputs = run_export(name, inputs)
-        for output_name, expected in _run_eagerly(signatures[name], inputs).items():
-            if expected.dtype.kind != "f":
-                continue
-            fraction = _compute_mismatch_fraction(actual_outputs[output_name], expected, tolerance)
-            if fraction > _MAX_MISMATCH_FRACTION:
-                raise InputError(
-                    f"The export's output {output_name} of the signature {name} differs from the "
-                    f"model's for {fraction:.0%} of the sample, so nothing was written. A custom "
-                    "layer must be deterministic, and an `Encoder` subclass must compute the same "
-                    "with `layer_stack_fn` as without it."
+
+    def __init__(
+        self, source: ExportSource, sample: Sample, builder: EncoderGraphBuilder, precision: str
+    ) -> None:
+        self._metadata, self._builder, self._precision = source.metadata, builder, precision
+        self._is_model_float32 = all(e.compute_dtype == "float32" for e in source.encoders)
+        row_count = _FLOAT32_ROW_COUNT if precision == "float32" else None
+        self._batches = {
+            name: list(_create_batches(source, name, sample, row_count))
+            for name in source.metadata.signatures
+        }
+        model_signatures = source.get_signatures([None] * len(source.encoders))
+        self._expected_records = {
+            name: self._compute_records(_bind_signatures(model_signatures), name, batches)
+            for name, batches in self._batches.items()
+        }
+        # One trace serves all runtimes. Loading the export for each would take much longer.
+        self._runtime: InferenceRuntime | None = None
+        self._signatures = source.get_signatures(builder.get_layer_stack_fns(self._call_runtime))
+
+    def find_runtime_deviation(self, runtime: InferenceRuntime) -> str | None:
+        """Describes the worst difference beyond its limit when `runtime` runs the layers."""
+        self._runtime = runtime
+        try:
+            run = _bind_signatures(self._signatures)
+            return self._find_deviation(run, runtime.name, self._precision == "float32")
+        finally:
+            self._runtime = None
+
+    def check_saved_model(self, run_export: RunSignature) -> None:
+        """Raises `InputError` unless `run_export`, the graph that TF Serving runs, is accurate."""
+        precision = "bfloat16" if self._precision == "bfloat16" else "float32"
+        if deviation := self._find_deviation(run_export, "graph", precision == "float32"):
+            raise self.make_error(precision, deviation)
+
+    def make_error(self, precision: str, deviation: str) -> InputError:
+        """Returns the error for a `deviation` in `precision`."""
+        if precision == "float32":
+            advice = (
+                "Its weights must be finite, a custom layer must be deterministic, and an "
+                "`Encoder` subclass must compute the same with `layer_stack_fn` as without it. If "
+                "only a runtime differs, pass `runtime=tensorflow`"
+            )
+        else:
+            advice = "Set `precision` to float32"
+            if self._metadata.settings.get(EXIT_THRESHOLD):
+                advice += (
+                    ". If the exit heads amplify rounding, fit them again with `keras-bert "
+                    "finetune --early_exit`, or set `exit_threshold` to 0"
                 )
+            elif precision == "bfloat16" and not cpu_info.supports_bfloat16():
+                advice += ", or export on a processor with bfloat16 instructions, which rounds less"
+        return InputError(
+            f"In {precision} the export's output differs from the model's, so nothing was written: "
+            f"{deviation}. {advice}."
+        )
+
+    def _find_deviation(self, run: RunSignature, label: str, is_float32: bool) -> str | None:
+        deviations: list[tuple[Deviation, str]] = []
+        for name, batches in self._batches.items():
+            actual = self._compute_records(run, name, batches[: 2 if is_float32 else None])
+            results = compare_records(
+                _get_record_metadata(self._metadata, name),
+                self._expected_records[name][: len(actual)],
+                actual,
+                is_float32 and self._is_model_float32,
+            )
+            logger.debug("The signature %s in %s: %s", name, label, results)
+            deviations += [(deviation, name) for deviation in results]
+        worst, name = max(deviations, key=lambda item: item[0].severity)
+        if worst.severity <= 1:
+            return None
+        return (
+            f"the {worst.metric} of the field {worst.field} (signature {name}) is "
+            f"{worst.value:.3g}, above the limit of {worst.limit}"
+        )
+
+    def _compute_records(
+        self, run: RunSignature, signature_name: str, batches: Sequence[Arrays]
+    ) -> list[Record]:
+        parse_outputs = _get_record_metadata(self._metadata, signature_name).parse_outputs
+        return [record for x in batches for record in parse_outputs(run(signature_name, x))]
+
+    def _call_runtime(
+        self, function_name: str, hidden_states: tf.Tensor, lengths: tf.Tensor
+    ) -> tf.Tensor:
+        # TensorFlow may keep the callback until the process ends.
+        validator = weakref.proxy(self)
+
+        def run_runtime(*inputs: tf.Tensor) -> tf.Tensor:
+            runtime, handles = validator._runtime, validator._builder.get_variable_handles()
+            [function] = (f for f in runtime.manifest.functions if f.name == function_name)
+            return runtime.run(function, *inputs, {n: handles[n] for n in function.variable_names})
+
+        outputs = tf.py_function(run_runtime, [hidden_states, lengths], tf.float32)
+        return tf.ensure_shape(outputs, [None, hidden_states.shape[1]])
+
+
+def _get_record_metadata(metadata: ModelMetadata, signature_name: str) -> ModelMetadata:
+    """Returns the metadata that describes the records of the signature `signature_name`."""
+    return next((m for m in metadata.tasks.values() if signature_name in m.signatures), metadata)
+
+
+def _create_batches(
+    source: ExportSource, signature_name: str, sample: Sample, row_count: int | None
+) -> Iterator[Arrays]:
+    """Yields the first `row_count` rows as inputs. The first two batches suffice in float32."""
+    metadata = _get_record_metadata(source.metadata, signature_name)
+    dtypes = [metadata.get_input_type(n)["dtype"] for n in metadata.signatures[signature_name]]
+    takes_pairs = dtypes.count("string") > 1
+    rows = (sample.pairs if takes_pairs else [(text, text) for text in sample.texts])[:row_count]
+    # A custom model whose tokenizer allows more tokens than its encoder cannot take a long text.
+    fits = all(metadata.max_length <= encoder.config.max_length for encoder in source.encoders)
+    # Long texts have most of the tokens, so only the first signature of each task gets them.
+    is_long = fits and signature_name == next(iter(metadata.signatures))
+    word_count = min(metadata.max_length, _MAX_LONG_TEXT_WORDS) if is_long else _MIN_LONG_TEXT_WORDS
+    long_rows = [
+        (row[0] if takes_pairs else text, text)
+        for row, text in zip(rows, sample.create_long_texts(word_count + 1), strict=False)
+    ]
+    # A custom model pads each batch to its longest text.
+    remaining_rows = sorted(rows[_FLOAT32_ROW_COUNT:], key=lambda row: len(row[1]))
+    for batch in (rows[:_FLOAT32_ROW_COUNT], long_rows, *itertools.batched(remaining_rows, 128)):
+        texts, pairs = zip(*batch, strict=True)
+        if source.reads_masks:
+            texts = tuple(text.replace(" ", " [MASK] ", 1) for text in texts)
+        yield metadata.build_sample_inputs(signature_name, texts, pairs)
+
+
+def _bind_signatures(signatures: Mapping[str, Signature]) -> RunSignature:
+    return lambda name, inputs: _run_eagerly(signatures[name], inputs)
 
 
 def _run_eagerly(signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
@@ -141,16 +232,6 @@ def _run_eagerly(signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
         name: (tf.cast(output, tf.float32) if output.dtype.is_floating else output).numpy()
         for name, output in signature.function(*tensors).items()
     }
-
-
-def _compute_mismatch_fraction(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> float:
-    """Returns the fraction of rows that differ. Only the columns that both arrays have count."""
-    if actual.ndim != expected.ndim or len(actual) != len(expected):
-        return 1.0
-    common = tuple(map(slice, np.minimum(actual.shape, expected.shape)))
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    is_close = np.isclose(actual[common], expected[common], 0, tolerance * scale, equal_nan=True)
-    return 1 - float(is_close.all(axis=tuple(range(1, expected.ndim))).mean())
 
 
 def _compute_mean_vectors(hidden_states: np.ndarray, lengths: np.ndarray) -> np.ndarray:

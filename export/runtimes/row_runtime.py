@@ -29,6 +29,18 @@ _MAX_WORKER_COUNT = 32
 # The matrix products of one row are too small to divide among more threads.
 _MAX_THREADS_PER_ROW = 8
 _WORKERS_PER_CONCURRENT_CALL = 8
+_FULL_ROW_LENGTH, _MAX_MICRO_BATCH_TOKENS = 512, 32768
+
+
+def compute_micro_batch_size(thread_count: int, rows_per_worker: int = 1) -> int:
+    """Returns the token count that gives each worker `rows_per_worker` sequences of 512 tokens.
+
+    Args:
+        thread_count: The number of CPU threads.
+        rows_per_worker: More rows leave workers idle less often, and make other calls wait longer.
+    """
+    token_count = min(thread_count, _MAX_WORKER_COUNT) * rows_per_worker * _FULL_ROW_LENGTH
+    return min(max(token_count, packing.TOKENS_PER_MICRO_BATCH), _MAX_MICRO_BATCH_TOKENS)
 
 
 class RowRuntime(InferenceRuntime):
@@ -44,8 +56,7 @@ class RowRuntime(InferenceRuntime):
         super().__init__(*args, **kwargs)
         self.worker_count = min(self.thread_count, _MAX_WORKER_COUNT)
         self.threads_per_row = min(self.thread_count, _MAX_THREADS_PER_ROW)
-        # Even sequences of 512 tokens then give each worker a row.
-        self.tokens_per_micro_batch = max(packing.TOKENS_PER_MICRO_BATCH, 512 * self.worker_count)
+        self.tokens_per_micro_batch = compute_micro_batch_size(self.thread_count)
         self.concurrency = max(2, self.worker_count // _WORKERS_PER_CONCURRENT_CALL)
         # Attention's share of the time grows with the row length, relative to the hidden size.
         self.row_length = min(max(self.manifest.segments[0].hidden_size // 4, 64), 128)

@@ -52,10 +52,11 @@ class XlaRuntime(InferenceRuntime):
 
     Attributes:
         row_counts: For each row length, the row counts that are compiled, in ascending order.
+        jit_compile: Whether XLA compiles the artifacts. If not, TensorFlow's kernels run them.
     """
 
     name, file_extension, precisions = "xla", ".pb", ("float32", "bfloat16")
-    runs_in_graph = True
+    runs_in_graph = jit_compile = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -153,7 +154,7 @@ class XlaRuntime(InferenceRuntime):
                 return tf.graph_util.import_graph_def(graph_def, input_map, [f"{OUTPUT_NAME}:0"])[0]
 
             self._compiled_segments[index] = tf.function(
-                run_xla_segment, specs, autograph=False, jit_compile=True
+                run_xla_segment, specs, autograph=False, jit_compile=self.jit_compile
             )
         return self._compiled_segments[index]
 

@@ -10,17 +10,19 @@ from absl import flags
 from keras_bert.commands import console
 from keras_bert.commands.flag_definitions import define_flags as define_config_flags
 from keras_bert.commands.flag_definitions import read_config
-from keras_bert.data.config import INPUT_FIELDS, DataConfig
+from keras_bert.data.config import CORPUS_FIELDS, DataConfig
 from keras_bert.export.config import ExportConfig
 from keras_bert.workflows.model_config import InferenceConfig
 
-_LABEL_FIELDS = [f.name for f in dataclasses.fields(DataConfig) if f.name not in INPUT_FIELDS]
+# The check reads only the texts and pairs of --input_file.
+_SAMPLE_FIELDS = (*CORPUS_FIELDS, "text_pair_column")
+_OTHER_FIELDS = [f.name for f in dataclasses.fields(DataConfig) if f.name not in _SAMPLE_FIELDS]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     define_config_flags(flag_values, InferenceConfig)
     define_config_flags(flag_values, ExportConfig)
-    define_config_flags(flag_values, DataConfig, exclude=_LABEL_FIELDS)
+    define_config_flags(flag_values, DataConfig, exclude=_OTHER_FIELDS)
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:

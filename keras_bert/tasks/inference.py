@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_bert.layers import packing
 from keras_bert.tokenizers.sequences import Sequences
+from keras_bert.utils import compat
 from keras_bert.utils.model_metadata import Arrays, ModelMetadata, encode_text_batch
 
 Tensors = dict[str, tf.Tensor]
@@ -94,7 +95,7 @@ class InferenceGraph:
     ) -> None:
         self._task, self.layer_stack_fn = task, layer_stack_fn
         self.tokens_per_micro_batch = tokens_per_micro_batch
-        self._run_sequences = run_sequences or tf.function(self._run_micro_batches, autograph=False)
+        self._run_sequences = run_sequences or _trace_for_any_size(self._run_micro_batches)
         self._traces: dict[str, Callable[..., Tensors]] = {}
         self.signatures = self._create_signatures()
 
@@ -123,7 +124,9 @@ class InferenceGraph:
         """Runs one of `signatures` on arrays."""
         specs = self.signatures[signature_name].input_specs
         tensors = (tf.constant(inputs[spec.name], spec.dtype) for spec in specs)
-        outputs = self.trace_signature(signature_name)(*tensors)
+        function = self.trace_signature(signature_name)
+        with compat.call_without_onednn_fusion():
+            outputs = function(*tensors)
         return {name: values.numpy() for name, values in outputs.items()}
 
     def trace_signature(self, signature_name: str) -> Callable[..., Tensors]:
@@ -188,6 +191,21 @@ class InferenceGraph:
     def _create_encoder_inputs(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         inputs = self._task.tokenizer(tf.constant(encode_text_batch(texts, "texts"), tf.string))
         return {name: inputs[name].numpy()[:, : self._task.max_length] for name in _ENCODER_INPUTS}
+
+
+def _trace_for_any_size(run_sequences: RunSequences) -> RunSequences:
+    """Returns `run_sequences` as a graph function that a new batch size does not trace again."""
+    function = tf.function(run_sequences, autograph=False)
+
+    def call_function(*arguments: Any) -> tf.Tensor:
+        if not tf.executing_eagerly():
+            return function(*arguments)
+        specs = tf.nest.map_structure(
+            lambda tensor: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype), arguments
+        )
+        return function.get_concrete_function(*specs)(*arguments)
+
+    return call_function
 
 
 def _count_bytes_per_row(texts: tf.Tensor) -> tf.Tensor:

@@ -6,8 +6,8 @@ feature that calls it, and never the import of this package.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -45,6 +45,33 @@ def is_onednn_enabled() -> bool:
     except ImportError:
         return False
     return _pywrap_util_port.IsMklEnabled()
+
+
+def disable_onednn_fusion(config: tf.compat.v1.ConfigProto) -> None:
+    """Turns Grappler's remapper off in `config` if TensorFlow runs on oneDNN.
+
+    oneDNN keeps 0.6 MB for each shape of a fused MatMul, and packed token counts vary freely.
+    """
+    if is_onednn_enabled():
+        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+
+
+@contextlib.contextmanager
+def call_without_onednn_fusion() -> Iterator[None]:
+    """Applies `disable_onednn_fusion` to the `tf.function`s that this thread calls in the block."""
+    from tensorflow.core.protobuf import config_pb2
+    from tensorflow.python.eager import context
+
+    options = context.context().function_call_options
+    config = config_pb2.ConfigProto.FromString(options.config_proto_serialized)
+    disable_onednn_fusion(config)
+    context.context().function_call_options = context.FunctionCallOptions(
+        options.executor_type, config
+    )
+    try:
+        yield
+    finally:
+        context.context().function_call_options = options
 
 
 def optimize_graph(
@@ -124,7 +151,7 @@ def get_restored_epoch(model: keras.Model) -> int | None:
     return model._initial_epoch
 
 
-def disable_autocast() -> AbstractContextManager[None]:
+def disable_autocast() -> contextlib.AbstractContextManager[None]:
     """Returns a scope in which weights have their stored dtype, even in a mixed-precision call."""
     from keras.src.backend.common.autocast_scope import AutocastScope
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 
 DEFAULT_SIGNATURE = "serving_default"
+CUSTOM_TASK_NAME = "custom"  # The task of an export of any other Keras model.
 PRECISIONS = ("float32", "bfloat16", "int8")
 
 # Outputs are padded to the widest row of a call, so `infer` splits a large batch.
@@ -147,20 +149,35 @@ class ModelMetadata:
             arrays[name] = array
         if prompt_name is not None:
             self._check_embedder("prompt_name")
-            signature = (
-                embedding_options.get_prompt_signature(self.settings, prompt_name) or signature
-            )
+            if suffix := embedding_options.get_prompt_signature(self.settings, prompt_name):
+                # In a multi-task model, a task's signatures start with the task's name.
+                signature = suffix if signature == DEFAULT_SIGNATURE else f"{signature}_{suffix}"
         return signature, arrays
 
-    def build_sample_inputs(self, signature: str, texts: Sequence[str]) -> dict[str, np.ndarray]:
-        """Returns valid inputs of `signature` with one row for each text, as for a warm-up."""
+    def build_sample_inputs(
+        self, signature: str, texts: Sequence[str], pairs: Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Returns valid inputs of `signature` with one row for each text, as for a warm-up.
+
+        Args:
+            signature: A key of `signatures`.
+            texts: The values of the first string input.
+            pairs: The values of the other string inputs. By default, `texts`.
+        """
         arrays = {}
         for name in self.signatures[signature]:
             input_type = self.get_input_type(name)
             shape = [2 if size is None else size for size in input_type["shape"]]
-            values = texts if input_type["dtype"] == "string" else [0] * len(texts)
-            rows = [input_type.get("sample", np.full(shape, v, object).tolist()) for v in values]
+            values = np.array(
+                texts if input_type["dtype"] == "string" else [0] * len(texts), object
+            )
+            # A row of several strings, such as choices, continues with those of the next rows.
+            indices = np.add.outer(np.arange(len(values)), np.arange(math.prod(shape)))
+            rows = values.take(indices, mode="wrap").reshape(len(values), *shape).tolist()
+            rows = [input_type.get("sample", row) for row in rows]
             arrays[name] = _encode_input(rows, name, input_type)
+            if input_type["dtype"] == "string":
+                texts = pairs or texts
         return arrays
 
     def parse_outputs(self, outputs: Arrays, truncate_dim: int | None = None) -> list[Record]:
@@ -196,6 +213,8 @@ class ModelMetadata:
         """
         if task is not None:
             return self.select_task(task).infer(run, texts, pairs, truncate_dim, **inputs)
+        if truncate_dim is not None:
+            self._check_embedder("truncate_dim")
         signature, arrays = self.build_inputs(texts, pairs, **inputs)
         records = []
         for start in range(0, len(next(iter(arrays.values()))), _MAX_ROWS_PER_CALL):

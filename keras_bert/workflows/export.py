@@ -1,15 +1,16 @@
 """Exports the task that a config selects."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 from keras_bert import export
 from keras_bert.data import readers
-from keras_bert.data.config import DataConfig
-from keras_bert.export import validation
+from keras_bert.data.config import DEFAULT_CONFIG, DataConfig
+from keras_bert.export import saving
 from keras_bert.export.config import ExportConfig
 from keras_bert.export.runtime_names import AUTO_RUNTIME
+from keras_bert.export.sample import MAX_SAMPLE_COUNT
+from keras_bert.utils.errors import InputError
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig
 
@@ -27,11 +28,18 @@ def export_model(
     Returns:
         The version directory as `export`, the `task`, the `precision`, and its accuracy metrics.
     """
-    sample: Sequence[str] = validation.SAMPLE_TEXTS
+    saving.check_output_directory(export_config.output_dir)
+    sample = None
     if export_config.input_file:
         examples = readers.read_inputs(export_config.input_file, data_config)
-        texts = (text for e in examples for text in (e.text, e.pair) if text and text.strip())
-        sample = list(itertools.islice(texts, validation.MAX_SAMPLE_COUNT))
+        rows = ((e.text, e.pair or "") for e in examples if f"{e.text}{e.pair or ''}".strip())
+        sample = list(itertools.islice(rows, MAX_SAMPLE_COUNT))
+    else:
+        for name, value in vars(data_config).items():
+            if value != getattr(DEFAULT_CONFIG, name):
+                raise InputError(f"`{name}` describes `input_file`, which is not set.")
+    if export.is_export(model_config.get_model_name()):
+        raise InputError("`model` is already an export: give the model that it was made from.")
     directory = export.save(
         model_loading.load_task(model_config),
         export_config.output_dir,

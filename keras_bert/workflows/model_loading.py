@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
+import io
 import logging
 import subprocess
 import sys
@@ -13,14 +15,18 @@ from keras_bert import checkpoints, export, tasks
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.export import cache
 from keras_bert.export.runtime_names import AUTO_RUNTIME
+from keras_bert.export.runtimes import registry as runtime_registry
 from keras_bert.models import conversion
 from keras_bert.tasks import registry, serialization
 from keras_bert.tasks.embedder import Embedder
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
+from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 from keras_bert.workflows.model_config import CheckpointConfig, InferenceConfig, TaskConfig
 
 logger = logging.getLogger(__name__)
+
+_EXPORT_ERROR_PREFIX = "keras-bert export: "
 
 
 def read_checkpoint(config: CheckpointConfig, weights: bool = True) -> Checkpoint:
@@ -75,42 +81,62 @@ def load_backbone(config: CheckpointConfig, **settings: Any) -> tasks.Task:
 
 def open_model(config: InferenceConfig) -> tasks.Task | export.ExportedModel:
     """Opens an export if `config` names one or needs one, and otherwise a task."""
-    needs_export = config.precision not in (None, "float32") or config.runtime
-    if needs_export or export.is_export(config.get_model_name()):
-        runtime = config.runtime or AUTO_RUNTIME
-        model = export.load(get_export_directory(config), runtime, config.exit_threshold)
-        if config.task in model.metadata.tasks:
-            model.metadata = model.metadata.select_task(config.task)
-        return model
-    return load_task(config)
+    name, task = config.get_model_name(), None
+    if not export.is_export(name):
+        if config.precision in (None, "float32") and not config.runtime:
+            return load_task(config)
+    elif config.task in export.describe(name).tasks:
+        task, config = config.task, dataclasses.replace(config, task=None)
+    directory = get_export_directory(config)
+    model = export.load(directory, config.runtime or AUTO_RUNTIME, config.exit_threshold)
+    model.metadata = model.metadata.select_task(task)
+    return model
 
 
 def get_export_directory(config: InferenceConfig) -> str:
     """Returns `config.model` if that is an export, or else an export of it in the cache."""
     name, fields = config.get_model_name(), config.get_specified_fields()
-    for field in ("runtime", "exit_threshold"):  # They are chosen when the export is loaded.
-        fields.pop(field, None)
-    if export.is_export(name):
+    is_export = export.is_export(name)
+    runtime = fields.pop("runtime", AUTO_RUNTIME)  # It is chosen when the export is loaded.
+    if config.precision or not is_export:
+        runtime_registry.list_runtimes_to_store(runtime, config.precision or "float32")
+    # So is the threshold, but in reduced precision the check must see the one that is served.
+    if is_export or config.precision in (None, "float32"):
+        fields.pop(EXIT_THRESHOLD, None)
+    if is_export:
         metadata = export.describe(name)
         stored = {"model": name, "task": metadata.task, "precision": metadata.precision}
-        if config.task in metadata.tasks:
-            stored["task"] = str(config.task)
         for field, value in fields.items():
             if value != stored.get(field):
                 raise InputError(f"`{field}` was fixed when {name} was exported: export it again.")
         return name
 
+    if commit := checkpoints.resolve_commit(name, config.revision):  # A branch can move.
+        fields["revision"] = commit
     arguments = [f"--{field}={value}" for field, value in fields.items()]
     sources = [name, config.bert_config_file, config.vocab_file]
-    commit = checkpoints.resolve_commit(name, config.revision)  # A branch can move.
-    directory = cache.get_cache_directory(sources, [*arguments, f"commit={commit}"])
-
-    def write_export() -> None:
-        logger.info("Exporting %s to %s, once.", name, directory)
-        # A separate process returns the memory that exporting needs to the operating system.
-        command = [sys.executable, "-m", "keras_bert", "export", f"--output_dir={directory}"]
-        if status := subprocess.run([*command, *arguments], stdout=subprocess.DEVNULL).returncode:
-            raise InputError(f"Exporting {name} failed with exit status {status}.")
-
-    cache.ensure_export(directory, write_export)
+    directory = cache.get_cache_directory(sources, arguments)
+    cache.ensure_export(directory, lambda: _run_export_command(name, directory, arguments))
     return directory
+
+
+def _run_export_command(name: str, directory: str, arguments: list[str]) -> None:
+    """Exports the model `name` to `directory` with the flags `arguments`, and raises its error.
+
+    A separate process returns the memory that exporting needs to the operating system.
+    """
+    logger.info("Exporting %s to %s, once.", name, directory)
+    command = [sys.executable, "-m", "keras_bert", "export", f"--output_dir={directory}"]
+    message = None
+    with subprocess.Popen(
+        [*command, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as process:
+        assert process.stderr
+        # With `newline=""`, a progress bar's carriage returns end lines and stay as they are.
+        for line in io.TextIOWrapper(process.stderr, errors="replace", newline=""):
+            if line.startswith(_EXPORT_ERROR_PREFIX):
+                message = line.removeprefix(_EXPORT_ERROR_PREFIX).strip()
+            else:
+                print(line, end="", file=sys.stderr, flush=True)
+    if status := process.returncode:
+        raise InputError(message or f"Exporting {name} failed with exit status {status}.")

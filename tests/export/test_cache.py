@@ -41,3 +41,13 @@ def test_ensure_export_refuses_an_invalid_size_limit(tmp_path, monkeypatch):
     monkeypatch.setenv(cache.SIZE_LIMIT_VARIABLE, "ten")
     with pytest.raises(keras_bert.InputError, match=cache.SIZE_LIMIT_VARIABLE):
         use_entry(tmp_path / ("a" * 20))
+
+
+def test_cache_directory_changes_with_weights_of_the_same_size_and_mtime(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    weights, directories = tmp_path / "model.safetensors", set()
+    for content in (b"old", b"new"):
+        weights.write_bytes(content)
+        os.utime(weights, (0, 0))
+        directories |= {cache.get_cache_directory([str(tmp_path)], []) for _ in range(2)}
+    assert len(directories) == 2

@@ -3,7 +3,7 @@ import pytest
 
 import keras_bert
 from keras_bert import export
-from keras_bert.export import validation
+from keras_bert.export import sample, validation
 from keras_bert.utils import cpu_info
 from tests import tiny
 from tests.export.checks import check_export
@@ -51,7 +51,7 @@ def test_bfloat16_meets_the_tf_serving_contract(get_reduced_export):
 )
 def test_int8_outputs_are_close_to_float32(task, get_export_directory, get_reduced_export):
     exact = export.load(get_export_directory(task))
-    texts = tiny.get_inputs(task, [*tiny.TEXTS, *validation.SAMPLE_TEXTS, ""])
+    texts = tiny.get_inputs(task, [*tiny.TEXTS, *sample.SAMPLE_TEXTS, ""])
     signature, inputs = exact.metadata.build_inputs(*texts)
 
     def compute_top_scores(model):

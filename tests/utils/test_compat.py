@@ -121,3 +121,18 @@ def test_disable_autocast_gives_stored_dtype():
 
     kernels = Probe(1, dtype="mixed_bfloat16")(tf.ones([1, 1]))
     assert [kernel.dtype for kernel in kernels] == [tf.bfloat16, tf.float32]
+
+
+def test_call_without_onednn_fusion_applies_only_to_the_block(monkeypatch):
+    from tensorflow.python.eager import context
+
+    def is_fused():
+        function = tf.function(lambda x, bias: tf.nn.relu(tf.nn.bias_add(x @ x, bias)))
+        with context.collect_graphs(optimized=True) as graphs:
+            function(tf.ones([4, 4]), tf.ones([4]))
+        return any("FusedMatMul" in node.op for graph in graphs for node in graph.node)
+
+    monkeypatch.setattr(compat, "is_onednn_enabled", lambda: True)
+    with compat.call_without_onednn_fusion():
+        assert not is_fused()
+    assert is_fused()
