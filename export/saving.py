@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -65,6 +67,7 @@ def save(
     source = _create_source(model, input_signature)
 
     with (
+        _translate_write_errors(directory),
         files.lock_directory(directory),
         files.temporary_directory(os.path.join(directory, "export")) as staging_directory,
     ):
@@ -89,6 +92,18 @@ def check_output_directory(directory: str) -> None:
         ) from None
     if is_version:
         raise InputError(f"{directory} is itself an export: give the directory of its versions.")
+
+
+@contextlib.contextmanager
+def _translate_write_errors(directory: str) -> Iterator[None]:
+    """Raises TensorFlow's error for a lack of space in `directory` as an `OSError`."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, tf.errors.OutOfRangeError) as error:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(code) in error.message:
+                raise OSError(code, os.strerror(code), directory) from error
+        raise
 
 
 def _create_source(model: keras.Model, input_signature: Any) -> sources.ExportSource:

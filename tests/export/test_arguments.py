@@ -107,7 +107,7 @@ def test_save_refuses_an_unavailable_runtime(get_task, tmp_path, monkeypatch):
 
 def test_export_reports_a_full_disk_in_one_line(get_model_directory, run, tmp_path):
     model, limits = get_model_directory("embed"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    # TensorFlow and Python raise the same exception types for this limit as for a full disk.
+    # A write beyond this limit fails as one to a full disk does, with EFBIG for ENOSPC.
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
         with pytest.raises(InputError, match=r"^keras-bert export: .*File too large"):
