@@ -55,7 +55,8 @@ def write_index(index: faiss.Index, path: Path) -> None:
     """Writes `index` to `path`, or raises `OSError`."""
     # With a file name, faiss only prints an error that occurs when it closes the file.
     with path.open("wb") as file:
-        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+        writer = faiss.PyCallbackIOWriter(file.write)  # type: ignore[attr-defined]
+        faiss.write_index(index, writer)
 
 
 def find_nearest(
