@@ -164,7 +164,8 @@ def _create_pooled_evaluation(
     targets = examples.targets
     if targets is None:
         targets = task.encode_targets(examples.examples, labeled=True)
-    dataset = TokenizedDataset(*[np.zeros(0)] * 3, targets)
+    no_tokens = np.zeros(0, np.int32)
+    dataset = TokenizedDataset(no_tokens, no_tokens, no_tokens, targets)
     weights = np.ones(example_count, np.float32) if examples.weights is None else examples.weights
 
     def run_micro_batch(sequences: Sequences, features: Tensors) -> tf.Tensor:
