@@ -108,13 +108,15 @@ class _TableReader:
         optional_indices = {self._text_index, self._raw_text_index, *key_indices}
         rows = table.convert_rows([self._label_index, *optional_indices], lambda row: row)
         first_rows = list(itertools.islice(rows, 1))
+        if not first_rows:
+            return
         rows = itertools.chain(first_rows, rows)
 
         def convert_word(row: Row) -> WordRow:
             word, tag = (table.get_text(row, index) for index in required_indices)
             return WordRow(row.line, table.get_joined_text(row, key_indices), word, tag)
 
-        if key_indices and any(map(self._has_single_tag, first_rows)):
+        if key_indices and self._has_single_tag(first_rows[0]):
             self._used_indices |= {self._text_index, *key_indices}
             yield from conll.group_words(
                 source, source.invalid_rows.convert_rows(rows, convert_word)
