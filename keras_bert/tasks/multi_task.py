@@ -242,7 +242,7 @@ class MultiTask(Task):
         config, tasks = super().get_config(), []
         for name, task in self.tasks.items():
             arguments = task.get_config()
-            for key in ("format_version", "tokenizer", "encoder", "trainable"):
+            for key in ("format_version", "tokenizer", "encoder", "trainable", "frozen_weights"):
                 del arguments[key]
             tasks.append({"name": name, "task": task.task_name, "arguments": arguments})
         del config["max_length"], config["untrained_head"]

@@ -73,6 +73,7 @@ class SerializationMixin:
 
     name: str
     trainable: bool
+    weights: list[keras.Variable]
     tokenizer: BaseTokenizer
     encoder: Encoder
     head: Any
@@ -195,6 +196,7 @@ class SerializationMixin:
         return {
             "name": self.name,
             "trainable": self.trainable,
+            "frozen_weights": [i for i, weight in enumerate(self.weights) if not weight.trainable],
             "format_version": FORMAT_VERSIONS["keras_file"],
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
             "encoder": keras.saving.serialize_keras_object(self.encoder),
@@ -211,7 +213,10 @@ class SerializationMixin:
         for name in ("tokenizer", "encoder"):
             config[name] = keras.saving.deserialize_keras_object(config[name])
         is_trainable = config.pop("trainable", True)
+        frozen_indices = set(config.pop("frozen_weights", ()))
         task = cls.create_from_arguments(**config)
+        for index, weight in enumerate(task.weights):  # Keras does not store a head's `trainable`.
+            weight.trainable = weight.trainable and index not in frozen_indices
         if not is_trainable:
             task.trainable = False  # Unlike the constructor, the setter freezes sublayers.
         return task

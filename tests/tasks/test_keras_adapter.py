@@ -182,7 +182,7 @@ def test_keras_file_keeps_optimizer_state(load_task, tmp_path):
         np.testing.assert_array_equal(actual, expected)
 
 
-@pytest.mark.parametrize("get_part", [lambda model: model, lambda model: model.encoder])
+@pytest.mark.parametrize("get_part", [lambda x: x, lambda x: x.encoder, lambda x: x.head])
 def test_keras_file_keeps_frozen_layers(get_part, get_model_directory, tmp_path):
     model = keras_bert.load(get_model_directory("classify"))
     get_part(model).trainable = False
