@@ -153,8 +153,8 @@ class ArtifactBuilder:
             if isinstance(runtime, RowRuntime):
                 metrics["cosine"] = cosine = self._measure_cosine(runtime)
                 if not cosine >= min_cosine:
-                    deviation = f"the mean cosine is {cosine:.5f}, below the limit of {min_cosine}"
-                    return _Measurement(int8_names, metrics, deviation)
+                    message = f"the mean cosine is {cosine:.5f}, below the limit of {min_cosine}"
+                    return _Measurement(int8_names, metrics, message)
             deviation = self._validator.find_runtime_deviation(runtime)
         return _Measurement(int8_names, metrics, deviation)
 

@@ -195,7 +195,7 @@ def _measure_object_lists(
 
 def _index_objects(items: list[Any], path: tuple[int, ...] = ()) -> dict[Any, float]:
     """Maps each object's discrete values, and its rank in a nested list, to its confidence."""
-    confidences = {}
+    confidences: dict[Any, float] = {}
     for index, item in enumerate(items):
         if isinstance(item, list):
             confidences |= _index_objects(item, (*path, index))

@@ -7,7 +7,7 @@ import itertools
 import random
 import string
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.model_metadata import encode_text_batch
@@ -122,7 +122,7 @@ def create_sample(rows: SampleRows | None) -> Sample:
 def _normalize_rows(rows: SampleRows) -> Iterator[list[str]]:
     """Yields the truncated non-blank texts of each row that has any."""
     for index, row in enumerate(rows.numpy() if hasattr(rows, "numpy") else rows):
-        values = row if isinstance(row, tuple | list) and len(row) == 2 else [row]
+        values: Any = row if isinstance(row, tuple | list) and len(row) == 2 else [row]
         encoded = encode_text_batch(values, f"sample[{index}]")
         if texts := [x[:_MAX_TEXT_BYTES].decode(errors="ignore") for x in encoded if x.strip()]:
             yield texts
