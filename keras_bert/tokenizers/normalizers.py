@@ -72,6 +72,9 @@ def limit_combining_marks(texts: tf.Tensor) -> tf.Tensor:
 class UnicodeNormalizer:
     """Applies a composing Unicode normalization form to the output of `limit_combining_marks`.
 
+    NFKC needs an ICU data file. TF Serving's ICU build has none, but the op's kernel links its own
+    (tensorflow-text's `icu_normalization_data`), and TF Serving's `test_tf_text` runs that form.
+
     Args:
         form: `NFC` or `NFKC`.
     """
