@@ -15,9 +15,6 @@ _define_network_field = functools.partial(define_field, group="Network and secur
 _define_monitoring_field = functools.partial(define_field, group="Monitoring")
 _define_batching_field = functools.partial(define_field, group="Batching and threads", minimum=0)
 _define_limit_field = functools.partial(define_field, group="Limits", minimum=1)
-_define_ignored_field = functools.partial(
-    define_field, help_text="Has no effect.", group="Accepted for TF Serving's command lines"
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +40,10 @@ class ServerConfig(Config):
         AUTO_RUNTIME, "What runs an export's transformer layers.", choices=RUNTIME_NAMES
     )
     exit_threshold: float | None = _define_model_field(
-        None, "Overrides the early-exit threshold of every model.", minimum=0, maximum=1
+        None, "The early-exit threshold of every model with exit heads.", minimum=0, maximum=1
     )
     model_config_file: str = _define_model_field(
-        "", "TF Serving's ModelServerConfig; overrides `model_name` and `model_base_path`."
+        "", "TF Serving's ModelServerConfig, instead of `model_base_path`."
     )
     model_config_file_poll_wait_seconds: float = _define_model_field(
         0.0, "The interval between reads of `model_config_file`; 0 reads it once.", minimum=0
@@ -97,6 +94,9 @@ class ServerConfig(Config):
     metrics_path: str = _define_monitoring_field(
         "", "The HTTP path of the Prometheus metrics, such as /metrics."
     )
+    enable_grpc_healthcheck_service: bool = _define_monitoring_field(
+        True, "Serve gRPC's standard health service."
+    )
     access_log: bool = _define_monitoring_field(
         False, "Log each request's peer, API, model, status and duration; never its text."
     )
@@ -124,7 +124,9 @@ class ServerConfig(Config):
         0, "The number of threads within an op; 0 is automatic."
     )
     tensorflow_inter_op_parallelism: int = _define_batching_field(
-        0, "The number of concurrent ops; 0 is automatic.", minimum=None
+        0,
+        "The number of concurrent ops, and so of an export's batches; 0 is automatic.",
+        minimum=None,
     )
     tensorflow_session_parallelism: int = _define_batching_field(
         0, "The default of both intra-op and inter-op parallelism."
@@ -150,19 +152,20 @@ class ServerConfig(Config):
         30_000, "The timeout of an HTTP request; 0 disables it.", minimum=0
     )
     io_timeout_seconds: float = _define_limit_field(
-        30.0, "The timeout for a client that stalls in sending or reading.", minimum=None, above=0
+        30.0,
+        "The timeout for a client that stalls, or an idle HTTP connection.",
+        minimum=None,
+        above=0,
     )
     drain_timeout_seconds: float = _define_limit_field(
         25.0, "The maximum time from SIGTERM to exit, used to finish accepted requests.", minimum=0
     )
 
-    enable_grpc_healthcheck_service: bool = _define_ignored_field(True)
-    grpc_max_threads: int = _define_ignored_field(0)
-    rest_api_num_threads: int = _define_ignored_field(0)
-    num_load_threads: int = _define_ignored_field(0)
-
     def __post_init__(self) -> None:
         super().__post_init__()
+        for argument in filter(None, self.grpc_channel_arguments.split(",")):
+            if "=" not in argument:
+                raise InputError(f"`grpc_channel_arguments` takes key=value; received {argument}.")
         if self.tensorflow_session_parallelism and (
             self.tensorflow_intra_op_parallelism and self.tensorflow_inter_op_parallelism
         ):
@@ -174,3 +177,35 @@ class ServerConfig(Config):
             raise InputError(
                 f"`metrics_path` must start with a slash; received {self.metrics_path!r}."
             )
+        self._check_prerequisites()
+
+    def is_specified(self, name: str) -> bool:
+        """Returns whether the field `name` differs from its default."""
+        return getattr(self, name) != getattr(ServerConfig, name)
+
+    def _check_prerequisites(self) -> None:
+        """Raises if a field enables something that the value of another field disables."""
+        has_file, has_http = bool(self.model_config_file), bool(self.rest_api_port)
+        polls = self.file_system_poll_wait_seconds > 0 or self.model_config_file_poll_wait_seconds
+        has_labels = has_file or self.allow_reload_config
+        for name, is_effective, cause in [
+            ("model_base_path", not has_file, "with `model_config_file`"),
+            ("model_name", not has_file or self.model_id, "with `model_config_file`"),
+            ("model_config_file_poll_wait_seconds", has_file, "without `model_config_file`"),
+            (
+                "allow_version_labels_for_unavailable_models",
+                has_labels,
+                "without `model_config_file`",
+            ),
+            ("max_num_load_retries", polls, "without `file_system_poll_wait_seconds`"),
+            ("load_retry_interval_micros", polls, "without `file_system_poll_wait_seconds`"),
+            ("num_request_iterations_for_warmup", self.enable_model_warmup, "without warm-up"),
+            ("batching_parameters_file", self.enable_batching, "without `enable_batching`"),
+            ("batch_timeout_micros", self.enable_batching, "without `enable_batching`"),
+            ("metrics_path", has_http, "without `rest_api_port`"),
+            ("max_json_depth", has_http, "without `rest_api_port`"),
+            ("rest_api_enable_cors_support", has_http, "without `rest_api_port`"),
+            ("rest_api_timeout_in_ms", has_http, "without `rest_api_port`"),
+        ]:
+            if not is_effective and getattr(self, name) and self.is_specified(name):
+                raise InputError(f"`{name}` has no effect {cause}.")

@@ -11,14 +11,13 @@ import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_serving.config import model_server_config_pb2
 
-from keras_bert.serving import messages
+from keras_bert.serving import messages, proto_fields
 from keras_bert.serving.config import API_KEY_VARIABLE, ServerConfig
 from keras_bert.utils import paths
 from keras_bert.utils.errors import InputError
 
 _DEFAULT_METRICS_PATH = "/monitoring/prometheus/metrics"
-# From `BatchingParameters` to `ServerConfig`. The other parameters configure padding and
-# splitting, which are automatic here.
+# From `BatchingParameters` to `ServerConfig`.
 _BATCHING_FIELDS = {
     "max_batch_size": "max_batch_size",
     "max_execution_batch_size": "max_batch_size",
@@ -47,9 +46,10 @@ def apply_config_files(config: ServerConfig) -> ServerConfig:
     """Returns `config` with the values of its batching and monitoring files applied."""
     overrides: dict[str, Any] = {}
     if path := config.batching_parameters_file:
-        if not config.enable_batching:
-            raise InputError("`batching_parameters_file` requires `enable_batching=True`.")
         parameters = _parse_message(path, messages.BatchingParameters.pb()())
+        splitting = parameters.enable_large_batch_splitting
+        if parameters.HasField("enable_large_batch_splitting") and not splitting.value:
+            raise InputError(f"{path}: enable_large_batch_splitting must be true or omitted.")
         for parameter_name, field_name in _BATCHING_FIELDS.items():
             if parameters.HasField(parameter_name):
                 overrides[field_name] = getattr(parameters, parameter_name).value
@@ -57,6 +57,11 @@ def apply_config_files(config: ServerConfig) -> ServerConfig:
         prometheus = _parse_message(path, messages.MonitoringConfig.pb()()).prometheus_config
         if prometheus.enable:
             overrides["metrics_path"] = prometheus.path or _DEFAULT_METRICS_PATH
+        elif prometheus.path:
+            raise InputError(f"{path}: path has no effect without enable: true.")
+    for name, value in overrides.items():
+        if config.is_specified(name) and getattr(config, name) != value:
+            raise InputError(f"`{name}` contradicts the value {value} in a config file.")
     return dataclasses.replace(config, **overrides)
 
 
@@ -73,6 +78,8 @@ def read_ssl_config(config: ServerConfig) -> Any:
 
 def create_ssl_context(ssl_config: Any) -> ssl.SSLContext:
     """Validates an `SSLConfig`, and returns the equivalent context for the HTTP server."""
+    if ssl_config.custom_ca and not ssl_config.client_verify:
+        raise InputError("In `ssl_config_file`, `custom_ca` requires client_verify: true.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         with tempfile.TemporaryDirectory() as directory:  # `ssl` loads keys from files only.
@@ -104,10 +111,14 @@ def read_api_key(config: ServerConfig) -> str | None:
 
 
 def _parse_message(path: str, message: Any) -> Any:
+    text = _read_text(path)
     try:
-        return text_format.Parse(_read_text(path), message)
+        proto_fields.check_supported_fields(text_format.Parse(text, message))
     except text_format.ParseError as error:
         raise InputError(f"{path}:{error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return message
 
 
 def _read_text(path: str) -> str:

@@ -13,6 +13,7 @@ from keras_bert.serving.methods import get_signature_name, set_model_spec
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.tensors import Outputs
+from keras_bert.utils.model_metadata import ModelMetadata
 
 _CLASSIFY_METHOD = tf.saved_model.CLASSIFY_METHOD_NAME
 _REGRESS_METHOD = tf.saved_model.REGRESS_METHOD_NAME
@@ -35,11 +36,16 @@ async def run_regress(servable: Servable, request: Any, context: RequestContext)
 async def run_multi_inference(servable: Servable, request: Any, context: RequestContext) -> Any:
     """Runs a `MultiInferenceRequest`, and returns the `MultiInferenceResponse`."""
     methods: dict[str, str] = {}
+    version_choice = _get_version_choice(request.tasks[0].model_spec)
     for task in request.tasks:
         name = get_signature_name(task.model_spec)
         if task.model_spec.name != request.tasks[0].model_spec.name:
             raise InvalidArgumentError(
                 "All ModelSpecs in a MultiInferenceRequest must access the same model name."
+            )
+        if _get_version_choice(task.model_spec) not in ({}, version_choice):
+            raise InvalidArgumentError(
+                "The version or version_label of each task must be omitted, or equal the first's."
             )
         if name in methods:
             raise InvalidArgumentError(f"Duplicate evaluation of signature: {name}")
@@ -65,6 +71,11 @@ async def run_multi_inference(servable: Servable, request: Any, context: Request
     return response
 
 
+def _get_version_choice(model_spec: Any) -> dict[str, object]:
+    name = model_spec.WhichOneof("version_choice")
+    return {name: getattr(model_spec, name)} if name else {}
+
+
 async def _run_single_method(
     servable: Servable, method: str, request: Any, response: Any, context: RequestContext
 ) -> None:
@@ -86,6 +97,8 @@ async def _read_examples(servable: Servable, source: Any, context: RequestContex
     if not examples:
         raise InvalidArgumentError("Input is empty.")
     servable.check_text_count(len(examples))
+    if servable.metadata:
+        await context.offload(_check_feature_names, example_list, servable.metadata)
     prefix = b""
     if hasattr(example_list, "context"):
         prefix = await context.offload(example_list.context.SerializeToString)
@@ -98,6 +111,18 @@ async def _read_examples(servable: Servable, source: Any, context: RequestContex
     return await context.offload(
         lambda: np.array([prefix + example.SerializeToString() for example in examples], object)
     )
+
+
+def _check_feature_names(example_list: Any, metadata: ModelMetadata) -> None:
+    """Raises if `example_list` has a feature that is not an input in `metadata`."""
+    input_names = {name for names in metadata.signatures.values() for name in names}
+    shared = [example_list.context] if hasattr(example_list, "context") else []
+    for example in [*shared, *example_list.examples]:
+        for name in example.features.feature:
+            if name not in input_names:
+                raise InvalidArgumentError(
+                    f"The feature {name} is not one of {', '.join(sorted(input_names))}."
+                )
 
 
 def _check_signature(signature: Any, method: str) -> None:

@@ -107,6 +107,7 @@ def _read_inputs(input_tensors: Mapping[str, Any], specs: Mapping[str, Any]) -> 
     inputs = {}
     for index, (key, tensor) in enumerate(sorted(input_tensors.items())):
         try:
+            tensors.check_value_fields(tensor)
             inputs[key] = tensors.read_tensor(tensor)
         except (ValueError, OverflowError) as error:
             raise InvalidArgumentError(f"tensor parsing error: {key} ({error})") from None

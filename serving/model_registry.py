@@ -5,6 +5,7 @@ from typing import Any
 
 from grpc import StatusCode
 from tensorflow_serving.apis import get_model_status_pb2
+from tensorflow_serving.config import model_server_config_pb2
 
 from keras_bert.serving.config import ServerConfig
 from keras_bert.serving.errors import InvalidArgumentError, NotFoundError, ServingError
@@ -12,6 +13,7 @@ from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.version_manager import VersionManager
 from keras_bert.utils import paths
+from keras_bert.utils.errors import InputError
 
 
 class ModelRegistry:
@@ -54,6 +56,7 @@ class ModelRegistry:
                 name: VersionManager(model_config, self.config)
                 for name, model_config in model_configs.items()
                 if name not in self.models
+                or model_config.base_path != self.models[name].model_config.base_path
             }
             for model in new_models.values():
                 model.update_versions()
@@ -69,13 +72,14 @@ class ModelRegistry:
                     f"{len(failures)} model(s) did not become available: {'; '.join(failures)}"
                 )
 
-            models = self.models | new_models
+            old_models, models = self.models, self.models | new_models
             for name, model_config in model_configs.items():
                 models[name].model_config = model_config
             self.models = {name: models[name] for name in model_configs}
-            for name in models.keys() - model_configs.keys():
-                self._removed_models[name] = models[name]
-                models[name].close()
+            for name, model in old_models.items():
+                if self.models.get(name) is not model:
+                    self._removed_models[name] = model
+                    model.close()
 
     def update_versions(self) -> None:
         """Loads and unloads the versions of every model to match its directory and policy."""
@@ -83,6 +87,18 @@ class ModelRegistry:
             if not self._is_closed:
                 for model in self.models.values():
                     model.update_versions()
+
+    def check_config_applies(self) -> None:
+        """Raises `InputError` if a specified field of `config` has no effect on any model."""
+        config = self.config
+        if config.allow_reload_config or config.model_config_file_poll_wait_seconds:
+            return  # The field can apply to a model that is added later.
+        if config.model_id and config.model_name not in self.models:
+            raise InputError("`model_id` is an alias of `model_name`, which names no model.")
+        unused = [s.unused_fields for m in self.models.values() for s in m.servables.values()]
+        for name in sorted(set.intersection(*unused)) if unused else ():
+            if config.is_specified(name):
+                raise InputError(f"`{name}` does not apply to any of the served models.")
 
     def close(self) -> None:
         """Unloads every model."""
@@ -101,16 +117,10 @@ class ModelRegistry:
         if not model_spec.name:
             raise InvalidArgumentError("ModelSpec has no name specified.")
         name = self.resolve_name(model_spec.name)
-        servables, labels, version = {}, {}, None
+        servables = {}
         if model := self.models.get(name):
-            context.model_name = name
-            servables, labels = model.servables, model.model_config.version_labels
-        if model_spec.HasField("version_label"):
-            if (label := model_spec.version_label) not in labels:
-                raise InvalidArgumentError(f"Unrecognized servable version label: {label}")
-            version = labels[label]
-        elif model_spec.HasField("version"):
-            version = model_spec.version.value
+            context.model_name, servables = name, model.servables
+        version = self._resolve_version(name, model_spec)
         if servable := servables.get(max(servables, default=0) if version is None else version):
             servable.retain(context)
             return servable
@@ -123,8 +133,7 @@ class ModelRegistry:
         statuses, description = {}, "any versions"
         if model := self.models.get(name) or self._removed_models.get(name):
             context.model_name, statuses = name, model.statuses
-        if model_spec.HasField("version"):
-            version = model_spec.version.value
+        if (version := self._resolve_version(name, model_spec)) is not None:
             statuses = {version: statuses[version]} if version in statuses else {}
             description = f"version {version}"
         if not statuses:
@@ -138,6 +147,15 @@ class ModelRegistry:
                 status={"error_code": error_code, "error_message": status.error},
             )
         return response
+
+    def _resolve_version(self, name: str, model_spec: Any) -> int | None:
+        """Returns the version or label in `model_spec` as a number, or None if it has neither."""
+        if not model_spec.HasField("version_label"):
+            return model_spec.version.value if model_spec.HasField("version") else None
+        model, label = self.models.get(name), model_spec.version_label
+        if model is None or label not in model.model_config.version_labels:
+            raise InvalidArgumentError(f"Unrecognized servable version label: {label}")
+        return model.model_config.version_labels[label]
 
     def _validate_model_configs(self, model_server_config: Any) -> dict[str, Any]:
         if not model_server_config.HasField("model_config_list"):
@@ -153,7 +171,9 @@ class ModelRegistry:
                 )
             if not base_path.startswith("/") and not paths.is_remote(base_path):
                 raise InvalidArgumentError(f"Expected model {name} to have an absolute path or URI")
-            if model_config.model_platform != "tensorflow" and not model_config.model_type:
+            is_tensorflow = model_config.model_type == model_server_config_pb2.TENSORFLOW
+            platform = model_config.model_platform
+            if platform != "tensorflow" and (platform or not is_tensorflow):
                 raise InvalidArgumentError(f'Model {name} requires model_platform: "tensorflow".')
             self._check_version_labels(model_config)
             model_configs[name] = model_config

@@ -1,5 +1,6 @@
 """Embedding and reranking, shared by the OpenAI, text-embeddings-inference and Cohere APIs."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from keras_bert.serving.errors import (
 from keras_bert.serving.model_registry import ModelRegistry
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
-from keras_bert.serving.tensors import Arrays
+from keras_bert.serving.tensors import Arrays, Output
 from keras_bert.utils import embedding_options, model_metadata
 
 # A text, a list of texts, a list of token ids, or a list of such lists.
@@ -52,6 +53,11 @@ def is_reranker(servable: Servable) -> bool:
     return metadata is not None and metadata.task == "classify" and len(metadata.labels) == 1
 
 
+def truncates_end(metadata: model_metadata.ModelMetadata) -> bool:
+    """Returns whether the model of `metadata` reads only the start of a long text."""
+    return metadata.settings.get("long_text", "truncate") == "truncate"
+
+
 def select_model(
     registry: ModelRegistry,
     context: RequestContext,
@@ -82,7 +88,7 @@ async def compute_embeddings(
     values: EmbeddingInput,
     prompt_name: str | None = None,
     dimensions: int | None = None,
-    normalize: bool = False,
+    normalize: bool | None = None,
 ) -> Embeddings:
     """Embeds texts or token ids.
 
@@ -92,8 +98,8 @@ async def compute_embeddings(
         values: The inputs.
         prompt_name: The model's prompt to prepend to texts. By default, its default prompt.
         dimensions: The number of leading dimensions to keep. By default, all.
-        normalize: Whether to scale the kept dimensions to unit length. A model that normalizes
-            always does.
+        normalize: Whether to scale the kept dimensions to unit length. By default, only if
+            the model normalizes.
     """
     if not is_embedder(servable):
         raise ModelTypeError(f"The model {servable.name} gives no embeddings.")
@@ -104,7 +110,8 @@ async def compute_embeddings(
         raise InvalidArgumentError(
             f"`dimensions` must be between 1 and {width}; received {dimensions}."
         )
-    normalize |= dimensions is not None and servable.metadata.settings["normalize"]
+    if normalize is None:
+        normalize = dimensions is not None and servable.metadata.settings["normalize"]
     outputs = await servable.run(context, signature, inputs, ["embedding", "truncated"])
 
     def finalize_embeddings() -> Embeddings:
@@ -146,20 +153,44 @@ async def count_input_tokens(
     """Returns the number of tokens in an embedder's `inputs`, with prompts and after truncation."""
     assert servable.metadata
     if "count" in inputs:
-        return _sum_token_counts(inputs["count"] + _SPECIAL_TOKEN_COUNT, servable.metadata)
+        return sum_token_counts(inputs["count"] + _SPECIAL_TOKEN_COUNT, servable.metadata)
     prompt = embedding_options.get_prompt(servable.metadata.settings, prompt_name).encode()
     texts = await context.offload(lambda: np.array([prompt + x for x in inputs["text"]], object))
-    return _sum_token_counts(await _count_text_tokens(servable, context, texts), servable.metadata)
+    return sum_token_counts(await _count_text_tokens(servable, context, texts), servable.metadata)
 
 
 async def count_pair_tokens(
     servable: Servable, context: RequestContext, query: str, texts: Sequence[str]
-) -> int:
-    """Returns the number of tokens in the pairs of `query` and `texts`, with one separator each."""
-    assert servable.metadata
+) -> np.ndarray:
+    """Returns the token count of `query` paired with each of `texts`, before truncation."""
     encoded = await context.offload(model_metadata.encode_text_batch, [query, *texts], "texts")
     counts = await _count_text_tokens(servable, context, encoded)
-    return _sum_token_counts(counts[0] + counts[1:] - 1, servable.metadata)
+    return counts[0] + counts[1:] - 1
+
+
+async def truncate_texts(
+    servable: Servable, context: RequestContext, texts: Sequence[str], max_tokens: int
+) -> list[str]:
+    """Returns each of `texts` up to the end of its first `max_tokens` tokens."""
+    results = list(texts)
+    if not texts or not is_reranker(servable):
+        return results  # `rank_texts` rejects the request.
+    servable.check_text_count(len(texts))
+    encoded = await context.offload(model_metadata.encode_text_batch, texts, "texts")
+    counts = await _count_text_tokens(servable, context, encoded) - _SPECIAL_TOKEN_COUNT
+    # Offsets are padded to the longest text of a call, so each call has texts of similar length.
+    magnitudes = np.where(counts > max_tokens, np.frexp(counts)[1], 0)
+    for magnitude in set(magnitudes.tolist()) - {0}:
+        indices = np.flatnonzero(magnitudes == magnitude)
+        inputs = {"text": encoded[indices]}
+        outputs = await servable.run(context, "tokenize", inputs, ["ends"], api=None)
+
+        def cut_texts(indices: np.ndarray, ends: Output) -> None:
+            for row, index in enumerate(indices):  # Column 0 is the first special token.
+                results[index] = texts[index][: ends[row : row + 1][0, max_tokens]]
+
+        await context.offload(cut_texts, indices, outputs["ends"])
+    return results
 
 
 async def _count_text_tokens(
@@ -204,7 +235,7 @@ async def _build_inputs(
 def _pad_token_ids(
     rows: list[list[int]], special_ids: list[int], servable: Servable, context: RequestContext
 ) -> Arrays:
-    """Returns `token_ids` and `count`. Each row may or may not have `special_ids` around it."""
+    """Returns `token_ids` and `count`. `special_ids` must enclose each of `rows`."""
     assert servable.metadata
     width = max(map(len, rows))
     byte_count = len(rows) * width * np.int32().itemsize
@@ -216,18 +247,22 @@ def _pad_token_ids(
     token_ids, counts = np.zeros((len(rows), width), np.int32), np.zeros(len(rows), np.int32)
     vocabulary_size = servable.metadata.settings["vocab_size"]
     for index, row in enumerate(rows):
-        if not all(0 <= token_id < vocabulary_size for token_id in row):
+        # Another tokenizer's ids are often inside the vocabulary, but lack the special tokens.
+        is_enclosed = len(row) > 1 and [row[0], row[-1]] == special_ids
+        if not (is_enclosed and all(0 <= token_id < vocabulary_size for token_id in row)):
             raise InvalidArgumentError(
-                f"Input {index} has a token id outside the model's vocabulary of "
-                f"{vocabulary_size}. Use the model's own tokenizer, or send text."
+                f"Input {index} is not from the model's tokenizer: it must start with "
+                f"{special_ids[0]}, end with {special_ids[1]}, and have ids below "
+                f"{vocabulary_size}. Send text instead; in LangChain's OpenAIEmbeddings, set "
+                "check_embedding_ctx_length=False."
             )
-        start, end = int(row[:1] == special_ids[:1]), len(row) - (row[-1:] == special_ids[-1:])
-        counts[index] = count = max(end - start, 0)
-        token_ids[index, :count] = np.fromiter((row[i] for i in range(start, end)), np.int32)
+        counts[index] = count = len(row) - _SPECIAL_TOKEN_COUNT
+        token_ids[index, :count] = np.fromiter(itertools.islice(row, 1, count + 1), np.int32)
     return {"token_ids": token_ids, "count": counts}
 
 
-def _sum_token_counts(counts: np.ndarray, metadata: model_metadata.ModelMetadata) -> int:
+def sum_token_counts(counts: np.ndarray, metadata: model_metadata.ModelMetadata) -> int:
+    """Returns the sum of `counts`, less the tokens that the model of `metadata` truncates."""
     if metadata.settings.get("long_text") != "windows":
         counts = np.minimum(counts, metadata.max_length)
     return int(counts.sum())

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import math
+import os
 import re
 import threading
 import time
@@ -13,6 +14,8 @@ import numpy as np
 import tensorflow as tf
 from grpc import StatusCode
 
+from keras_bert import export
+from keras_bert.export import layout
 from keras_bert.export.runner import SavedModelRunner
 from keras_bert.serving import errors, metrics, tensors
 from keras_bert.serving.batch_task import BatchTask
@@ -27,6 +30,11 @@ _SPECIAL_TOKEN_COUNT = 2
 # The memory that a text longer than a batch holds between its time slices, per estimated token.
 _WORKING_BYTES_PER_TOKEN = 128
 _MICRO_BATCHES_PER_BATCH = 2
+# The fields of `ServerConfig` that apply only to this library's exports.
+_EXPORT_FIELDS = {
+    *("runtime", "max_request_texts", "max_text_characters"),
+    *("max_batch_size", "batch_timeout_micros"),
+}
 
 
 class Servable:
@@ -45,12 +53,15 @@ class Servable:
         config: `config`, with the automatic batching values resolved for this version.
         signatures: The `SignatureDef` messages by name.
         metadata: The export's `ModelMetadata`, or None for any other SavedModel.
+        unused_fields: The fields of `config` that have no effect on this version.
         load_time: The Unix time at which the version was loaded.
     """
 
     def __init__(self, name: str, version: int, directory: str, config: ServerConfig) -> None:
         self.name, self.version, self.load_time = name, version, time.time()
-        overrides = {} if config.exit_threshold is None else {EXIT_THRESHOLD: config.exit_threshold}
+        overrides = {}
+        if config.exit_threshold is not None and _has_exit_heads(directory):
+            overrides[EXIT_THRESHOLD] = config.exit_threshold
         self._runner = runner = SavedModelRunner(
             directory,
             config.saved_model_tags.split(","),
@@ -59,11 +70,19 @@ class Servable:
             overrides,
         )
         self.signatures, self.metadata = runner.signatures, runner.metadata
+        self.unused_fields = {EXIT_THRESHOLD} - overrides.keys()
+        concurrency = runner.concurrency
+        if self.metadata is None:
+            self.unused_fields |= _EXPORT_FIELDS
+        elif config.num_batch_threads:
+            self.unused_fields.add("tensorflow_inter_op_parallelism")
+        elif config.tensorflow_inter_op_parallelism > 0:  # A batch runs its ops one at a time.
+            concurrency = config.tensorflow_inter_op_parallelism
         self.config = dataclasses.replace(
             config,
             max_batch_tokens=config.max_batch_tokens
             or _MICRO_BATCHES_PER_BATCH * runner.tokens_per_micro_batch,
-            num_batch_threads=config.num_batch_threads or runner.concurrency,
+            num_batch_threads=config.num_batch_threads or concurrency,
         )
         self._batcher = Batcher(self._run_signature, self.config)
         self._request_count = 0
@@ -190,6 +209,11 @@ class Servable:
             name: np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
             for name, value in outputs.items()
         }
+
+
+def _has_exit_heads(directory: str) -> bool:
+    is_export = tf.io.gfile.exists(os.path.join(directory, layout.METADATA_FILE))
+    return is_export and EXIT_THRESHOLD in export.describe(directory).settings
 
 
 def _check_shapes(inputs: Arrays, specs: Mapping[str, Any]) -> int:

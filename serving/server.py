@@ -81,6 +81,7 @@ class Server:
             if cancel_event.wait(_STARTUP_POLL_SECONDS):
                 return False
             self._registry.update_versions()
+        self._registry.check_config_applies()
 
         event_loop.run_coroutine(self._start_transports())
         self._start_polling(config.file_system_poll_wait_seconds, self._registry.update_versions)

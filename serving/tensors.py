@@ -43,6 +43,7 @@ _TENSOR_TYPES = {
     22: _TensorType(np.uint32, "uint32_val"),
     23: _TensorType(np.uint64, "uint64_val"),
 }
+_VALUE_FIELDS = {entry.field_name for entry in _TENSOR_TYPES.values()}
 _DATA_TYPES = {np.dtype(entry.dtype): data_type for data_type, entry in _TENSOR_TYPES.items()}
 
 
@@ -123,6 +124,13 @@ def count_implicit_bytes(tensor: Any) -> int:
         return 0
     item_bytes = dtype.itemsize + (len(values[-1]) if values and dtype.kind == "O" else 0)
     return max(math.prod(get_shape(tensor)) - len(values), 0) * item_bytes
+
+
+def check_value_fields(tensor: Any) -> None:
+    """Raises `ValueError` if `tensor` has values in a field that `read_tensor` does not read."""
+    names = [name for name in _VALUE_FIELDS if getattr(tensor, name)]
+    if names and (names != [_TENSOR_TYPES[tensor.dtype].field_name] or tensor.tensor_content):
+        raise ValueError(f"{', '.join(names)} conflicts with dtype or tensor_content")
 
 
 def read_tensor(tensor: Any) -> np.ndarray:

@@ -78,6 +78,7 @@ def _configure_logging(options: flags.FlagValues) -> None:
 
 
 def _read_server_config(options: flags.FlagValues) -> ServerConfig:
+    from keras_bert import export
     from keras_bert.workflows import model_loading
 
     config = flag_definitions.read_config(options, ServerConfig)
@@ -91,11 +92,13 @@ def _read_server_config(options: flags.FlagValues) -> ServerConfig:
             f"`{model_flag_names[0]}` cannot be combined with `model_base_path` or "
             "`model_config_file`."
         )
-    return dataclasses.replace(
-        config,
-        model_base_path=model_loading.get_export_directory(model_config),
-        model_id=config.model_id or options.model,
-    )
+    directory = model_loading.get_export_directory(model_config)
+    if model_config.task and model_config.task in export.describe(directory).tasks:
+        raise InputError(
+            "`task` does not apply to a multi-task export: each request selects its task."
+        )
+    model_id = config.model_id or options.model
+    return dataclasses.replace(config, model_base_path=directory, model_id=model_id)
 
 
 def _configure_process(timeout_seconds: float) -> threading.Event:

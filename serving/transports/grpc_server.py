@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import model_management_pb2, model_service_pb2, prediction_service_pb2
 
-from keras_bert.serving import errors, example_methods, methods
+from keras_bert.serving import errors, example_methods, methods, proto_fields
 from keras_bert.serving.memory_budget import Reservation
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.transports.grpc_reader import MessageReader
@@ -54,11 +54,11 @@ class GrpcServer:
         self._server = grpc.aio.server(options=list(self._get_channel_options().items()))
         self._add_services()
         self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        names = [service.full_name for service in _SERVICES]
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        names = [*(service.full_name for service in _SERVICES), reflection.SERVICE_NAME]
+        if self._config.enable_grpc_healthcheck_service:
+            health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+            names.append(health.SERVICE_NAME)
+        reflection.enable_server_reflection(names, self._server)
 
     async def start(self, host: str) -> int:
         """Listens on `host`, and returns the port."""
@@ -85,6 +85,7 @@ class GrpcServer:
             "grpc.max_receive_message_length": self._config.max_request_bytes,
             "grpc.max_send_message_length": -1,
             "grpc.so_reuseport": 0,  # Otherwise a second server silently shares the port.
+            "grpc.server_handshake_timeout_ms": math.ceil(self._config.io_timeout_seconds * 1000),
             # Pings detect a peer that has stopped reading, and so free its replies.
             "grpc.keepalive_time_ms": _KEEPALIVE_INTERVAL_MS,
         }
@@ -148,6 +149,7 @@ class GrpcServer:
         try:
             with self._middleware.track_request(info, context):
                 request = await self._reader.read_message(call, request_class, reservation)
+                await context.offload(proto_fields.check_supported_fields, request)
                 reply = await method(request, context)
                 if isinstance(reply, bytes):
                     return reply

@@ -52,7 +52,6 @@ class HttpServer:
     def __init__(self, middleware: RequestMiddleware, ssl_context: ssl.SSLContext | None) -> None:
         self._middleware, self._config = middleware, middleware.config
         self._ssl_context = ssl_context
-        self._used_connections: set[Any] = set()
         application = web.Application(middlewares=[self._dispatch_request])
         application.router.add_get("/health", self._get_health)
         if self._config.metrics_path:
@@ -69,10 +68,11 @@ class HttpServer:
             application,
             handler_cancellation=True,  # A disconnect cancels the request's work.
             shutdown_timeout=_HANDLER_SHUTDOWN_SECONDS,
+            # It runs whenever a connection has no request with complete headers.
+            keepalive_timeout=self._config.io_timeout_seconds,
             access_log=None,
             logger=logger,
         )
-        self._sweeper = asyncio.create_task(self._close_unused_connections())
 
     async def start(self, host: str) -> str:
         """Listens on `host`, and returns the base URL."""
@@ -89,27 +89,13 @@ class HttpServer:
 
     async def stop(self, grace_seconds: float) -> None:
         """Closes the port and cancels the remaining requests, within `grace_seconds`."""
-        self._sweeper.cancel()
         if self._runner.server:
             await asyncio.wait([asyncio.create_task(self._runner.cleanup())], timeout=grace_seconds)
-
-    async def _close_unused_connections(self) -> None:
-        """Closes connections that never complete a request's headers, which aiohttp keeps open."""
-        previously_unused: set[Any] = set()
-        while True:
-            await asyncio.sleep(self._config.io_timeout_seconds)
-            connections = set(self._runner.server.connections if self._runner.server else ())
-            self._used_connections &= connections
-            unused = connections - self._used_connections
-            for connection in unused & previously_unused:
-                connection.force_close()
-            previously_unused = unused
 
     @web.middleware
     async def _dispatch_request(
         self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
-        self._used_connections.add(request.protocol)
         if isinstance(request.match_info.http_exception, web.HTTPNotFound):
             return web.Response(status=404, text="Not Found")
         try:
@@ -140,6 +126,9 @@ class HttpServer:
         info = RequestInfo("REST", route.api, authorization, lambda: request.remote)
         try:
             with contextlib.closing(reservation), self._middleware.track_request(info, context):
+                for name in request.query:
+                    if name not in route.query_parameters:
+                        raise errors.InvalidArgumentError(f"Unknown query parameter `{name}`.")
                 try:
                     async with asyncio.timeout(timeout):
                         reply = await route.handler(await self._read_request(request, context))

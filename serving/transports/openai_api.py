@@ -3,21 +3,25 @@
 import base64
 from typing import Any, Literal
 
-import msgspec
-
 from keras_bert.serving import retrieval
-from keras_bert.serving.errors import ServingError
+from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports.json_writer import LazyList
-from keras_bert.serving.transports.routing import ApiRequest, Route, get_http_status
+from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
+from keras_bert.utils import embedding_options
 
 
-class _EmbeddingRequest(msgspec.Struct):
+class _EmbeddingRequest(RequestBody):
     input: retrieval.EmbeddingInput
     model: str | None = None
     dimensions: int | None = None
     encoding_format: Literal["float", "base64"] | None = None
-    prompt_name: str | None = None  # An extension, for the client's `extra_body`.
+    user: str | None = None  # It only identifies the caller.
+    # Extensions, for the client's `extra_body`. `input_type` is NVIDIA's, Voyage's and Cohere's.
+    prompt_name: str | None = None
+    input_type: (
+        Literal["query", "search_query", "document", "search_document", "passage"] | None
+    ) = None
 
 
 def format_error(error: ServingError) -> tuple[int, Any]:
@@ -43,13 +47,24 @@ async def _list_models(request: ApiRequest) -> Any:
     return {"object": "list", "data": models}
 
 
+def _get_prompt_name(body: _EmbeddingRequest, servable: Servable) -> str | None:
+    """Returns `body.prompt_name`, or the prompt of `servable` that `body.input_type` selects."""
+    if body.input_type is None or servable.metadata is None:
+        return body.prompt_name
+    if body.prompt_name is not None or any(not isinstance(x, str) for x in body.input[:1]):
+        raise InvalidArgumentError("`input_type` cannot be combined with `prompt_name` or ids.")
+    role = "query" if body.input_type.endswith("query") else "document"
+    return embedding_options.get_retrieval_prompt_name(servable.metadata.settings, role)
+
+
 async def _create_embeddings(request: ApiRequest) -> Any:
     body, context = await request.convert_body(_EmbeddingRequest), request.context
     servable = retrieval.select_model(request.registry, context, body.model, retrieval.is_embedder)
+    prompt_name = _get_prompt_name(body, servable)
     vectors, truncated, inputs = await retrieval.compute_embeddings(
-        servable, context, body.input, body.prompt_name, body.dimensions
+        servable, context, body.input, prompt_name, body.dimensions
     )
-    token_count = await retrieval.count_input_tokens(servable, context, inputs, body.prompt_name)
+    token_count = await retrieval.count_input_tokens(servable, context, inputs, prompt_name)
     use_base64 = body.encoding_format == "base64"
 
     def build_embedding(index: int) -> dict[str, Any]:

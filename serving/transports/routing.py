@@ -27,6 +27,10 @@ _HTTP_STATUSES = {
 }
 
 
+class RequestBody(msgspec.Struct, forbid_unknown_fields=True):
+    """The base class of every JSON body, which rejects a field that its subclass lacks."""
+
+
 @dataclasses.dataclass(frozen=True)
 class ApiRequest:
     """The argument of a route's handler.
@@ -43,10 +47,15 @@ class ApiRequest:
     registry: ModelRegistry
     context: RequestContext
 
-    async def convert_body[Body](self, body_type: type[Body]) -> Body:
-        """Validates `document` against a `msgspec.Struct`. Unknown fields are ignored."""
+    async def convert_body[Body: RequestBody](self, body_type: type[Body]) -> Body:
+        """Returns `document` as a validated `body_type`. A null field counts as omitted."""
+
+        def convert_document() -> Body:
+            fields = {name: value for name, value in self.document.items() if value is not None}
+            return msgspec.convert(fields, body_type)
+
         try:
-            return await self.context.offload(msgspec.convert, self.document, body_type)
+            return await self.context.offload(convert_document)
         except msgspec.ValidationError as error:
             raise InvalidArgumentError(f"Invalid request: {error}.") from None
         except UnicodeEncodeError:
@@ -61,12 +70,14 @@ class Route(NamedTuple):
         path: The path, as a pattern of aiohttp's router.
         api: The endpoint's name in metrics and logs.
         handler: Returns the reply, as `json_writer.generate_chunks` takes it.
+        query_parameters: The query parameters that `handler` reads. Any other is rejected.
     """
 
     method: str
     path: str
     api: str
     handler: Callable[[ApiRequest], Awaitable[Any]]
+    query_parameters: tuple[str, ...] = ()
 
 
 def get_http_status(error: ServingError) -> int:

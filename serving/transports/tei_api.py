@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import msgspec
 import numpy as np
 from grpc import StatusCode
 
@@ -10,7 +9,7 @@ import keras_bert
 from keras_bert.serving import errors, retrieval
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports.json_writer import LazyList
-from keras_bert.serving.transports.routing import ApiRequest, Route, get_http_status
+from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
 from keras_bert.utils.model_metadata import encode_utf8
 
 # TEI's status and `error_type`. The first matching class applies.
@@ -24,17 +23,21 @@ _ERROR_TYPES = {
 }
 
 
-class _Options(msgspec.Struct, kw_only=True):
+class _Options(RequestBody, kw_only=True):
     truncate: bool | None = None
-    truncation_direction: Literal["left", "right", "Left", "Right"] = "right"
-    prompt_name: str | None = None
+    truncation_direction: Literal["left", "right", "Left", "Right"] | None = None
     model: str | None = None  # An extension, for a server with several models.
 
 
-class _EmbedRequest(_Options):
+class _EmbeddingOptions(_Options, kw_only=True):
+    prompt_name: str | None = None
+
+
+class _EmbedRequest(_EmbeddingOptions):
     inputs: retrieval.EmbeddingInput
     normalize: bool = True
     dimensions: int | None = None
+    encoding_format: Literal["float"] = "float"  # `InferenceClient` can send it.
 
 
 class _RerankRequest(_Options):
@@ -44,14 +47,15 @@ class _RerankRequest(_Options):
     return_text: bool = False
 
 
-class _SimilarityInputs(msgspec.Struct):
+class _SimilarityInputs(RequestBody):
     source_sentence: str
     sentences: list[str]
 
 
-class _SimilarityRequest(msgspec.Struct):
+class _SimilarityRequest(RequestBody):
     inputs: _SimilarityInputs
-    parameters: _Options | None = None
+    parameters: _EmbeddingOptions | None = None
+    model: str | None = None
 
 
 def format_error(error: errors.ServingError) -> tuple[int, Any]:
@@ -75,13 +79,15 @@ async def _compute_similarities(request: ApiRequest) -> np.ndarray:
     if not body.inputs.sentences:
         raise errors.EmptyInputError("`inputs.sentences` must not be empty.")
     texts: retrieval.EmbeddingInput = [body.inputs.source_sentence, *body.inputs.sentences]
-    vectors = await _compute_vectors(request, body.parameters or _Options(), texts, None, True)
+    options = body.parameters or _EmbeddingOptions()
+    options.model = body.model or options.model
+    vectors = await _compute_vectors(request, options, texts, None, True)
     return await request.context.offload(np.matmul, vectors[1:], vectors[0])
 
 
 async def _compute_vectors(
     request: ApiRequest,
-    options: _Options,
+    options: _EmbeddingOptions,
     inputs: retrieval.EmbeddingInput,
     dimensions: int | None,
     normalize: bool,
@@ -163,12 +169,15 @@ def _check_truncation(servable: Servable, truncated: np.ndarray, options: _Optio
         cause = f"Input {truncated.argmax()} has more than {servable.metadata.max_length} tokens"
         if options.truncate is False:
             raise errors.LimitExceededError(f"{cause}, and `truncate` is false.")
-        if options.truncation_direction.lower() == "left":
-            raise errors.InvalidArgumentError(f"{cause}, and `truncation_direction` must be right.")
+        direction = (options.truncation_direction or "").lower()
+        if direction and (direction == "left" or not retrieval.truncates_end(servable.metadata)):
+            raise errors.InvalidArgumentError(
+                f"{cause}, and the model does not support `truncation_direction` {direction}."
+            )
 
 
 ROUTES = [
-    Route("GET", "/info", "info", _get_info),
+    Route("GET", "/info", "info", _get_info, query_parameters=("model",)),
     Route("POST", "/embed", "embed", _embed_inputs),
     Route("POST", "/similarity", "similarity", _compute_similarities),
     Route("POST", "/rerank", "rerank", _rerank_texts),

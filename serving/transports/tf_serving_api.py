@@ -16,7 +16,7 @@ from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports import openai_api, tf_serving_json
 from keras_bert.serving.transports.json_writer import LazyList
-from keras_bert.serving.transports.routing import ApiRequest, Route, get_http_status
+from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
 from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, encode_utf8
 
 _MODEL_PATHS = [
@@ -24,6 +24,20 @@ _MODEL_PATHS = [
     r"/v1/models/{name}/versions/{version:\d{1,18}}",
     "/v1/models/{name}/labels/{label}",
 ]
+
+
+class _SignatureRequest(RequestBody):
+    signature_name: str = ""
+
+
+class _PredictRequest(_SignatureRequest):
+    instances: object = None
+    inputs: object = None
+
+
+class _ExampleRequest(_SignatureRequest):
+    examples: object = None
+    context: object = None
 
 
 def format_error(error: ServingError) -> tuple[int, Any]:
@@ -54,13 +68,16 @@ async def _get_metadata(request: ApiRequest) -> Any:
 
 
 async def _run_predict(request: ApiRequest) -> Any:
-    document, context = request.document, request.context
-    name, servable = _get_signature_name(document), _acquire_servable(request)
+    body, context = await request.convert_body(_PredictRequest), request.context
+    name, servable = _get_signature_name(body), _acquire_servable(request)
     if name not in servable.signatures:
         raise InvalidArgumentError(f'Serving signature name: "{name}" not found in signature def')
-    use_rows = "instances" in document
-    inputs = await context.offload(tf_serving_json.read_inputs, document, servable.signatures[name])
-    await context.offload(document.clear)  # `inputs` is a copy.
+    use_rows, signature = body.instances is not None, servable.signatures[name]
+    inputs = await context.offload(
+        tf_serving_json.read_inputs, body.instances, body.inputs, signature
+    )
+    del body
+    await context.offload(request.document.clear)  # `inputs` is a copy.
     outputs = await servable.run(context, name, inputs)
     return tf_serving_json.format_outputs(outputs, use_rows)
 
@@ -89,15 +106,18 @@ async def _reject_request(request: ApiRequest) -> Any:
 
 
 async def _read_examples(request: ApiRequest, message_class: Any) -> tuple[Servable, Any]:
-    message = message_class(model_spec={"signature_name": _get_signature_name(request.document)})
+    body = await request.convert_body(_ExampleRequest)
+    message = message_class(model_spec={"signature_name": _get_signature_name(body)})
     servable = _acquire_servable(request)
-    await request.context.offload(tf_serving_json.read_examples, request.document, message.input)
+    await request.context.offload(
+        tf_serving_json.read_examples, body.examples, body.context, message.input
+    )
     return servable, message
 
 
-def _get_signature_name(document: dict[str, Any]) -> str:
-    name = document.get("signature_name") or DEFAULT_SIGNATURE
-    if not isinstance(name, str) or not name.isprintable():
+def _get_signature_name(body: _SignatureRequest) -> str:
+    name = body.signature_name or DEFAULT_SIGNATURE
+    if not name.isprintable():
         raise InvalidArgumentError("'signature_name' key must be a string value.")
     return name
 

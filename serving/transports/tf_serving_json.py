@@ -18,27 +18,32 @@ from keras_bert.utils.model_metadata import encode_utf8
 _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
 
 
-def read_inputs(document: dict[str, Any], signature: Any) -> Arrays:
-    """Returns the inputs of a predict request in row (`instances`) or columnar (`inputs`) form."""
+def read_inputs(instances: object, inputs: object, signature: Any) -> Arrays:
+    """Returns the inputs of `signature`, given as rows (`instances`) or columns (`inputs`)."""
     specs = signature.inputs
-    if "instances" in document and "inputs" in document:
+    if instances is not None and inputs is not None:
         raise InvalidArgumentError(
             "Not formatted correctly: only one of 'inputs' and 'instances' may be given."
         )
-    if "instances" in document:
-        columns = _transpose_instances(document["instances"], sorted(specs))
-    elif "inputs" not in document:
+    if instances is not None:
+        columns = _transpose_instances(instances, sorted(specs))
+    elif inputs is None:
         raise InvalidArgumentError("Missing 'inputs' or 'instances' key")
-    elif _has_named_inputs(document["inputs"]):
-        columns = document["inputs"]
+    elif isinstance(inputs, dict) and _has_named_inputs(inputs):
+        columns = inputs
     elif len(specs) == 1:
-        columns = dict.fromkeys(specs, document["inputs"])
+        columns = dict.fromkeys(specs, inputs)
     else:
         raise InvalidArgumentError(
             f"inputs is a plain value; expected an object with {', '.join(sorted(specs))}."
         )
     if missing_names := sorted(name for name in specs if name not in columns):
         raise InvalidArgumentError(f"Missing named input: {missing_names[0]} in 'inputs' object.")
+    for name in columns:
+        if name not in specs:
+            raise InvalidArgumentError(
+                f"The input {name} is not one of {', '.join(sorted(specs))}; see 'signature_name'."
+            )
     return {
         name: _convert_to_array(columns[name], name, tf.as_dtype(spec.dtype))
         for name, spec in specs.items()
@@ -66,15 +71,14 @@ def format_outputs(outputs: Outputs, use_rows: bool) -> dict[str, Any]:
     return {key: LazyList(row_counts.pop()[0], row_size, build_row)}
 
 
-def read_examples(document: dict[str, Any], input_message: Any) -> None:
-    """Writes the examples of a classify or regress request to an `Input` message."""
-    examples = document.get("examples")
+def read_examples(examples: object, context: object, input_message: Any) -> None:
+    """Writes a classify or regress request's `examples` and `context` to `input_message`."""
     if not isinstance(examples, list) or not examples:
         raise InvalidArgumentError("'examples' must be a list with at least one object.")
     example_list = input_message.example_list
-    if "context" in document:
+    if context is not None:
         example_list = input_message.example_list_with_context
-        _write_example(document["context"], example_list.context)
+        _write_example(context, example_list.context)
     for example in examples:
         _write_example(example, example_list.examples.add())
 

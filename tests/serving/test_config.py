@@ -42,8 +42,9 @@ def test_serve_command_rejects_invalid_flags(run, flags, message):
 
 def test_batching_parameters_file_overrides_fields(tmp_path):
     (tmp_path / "batching").write_text(
-        "max_batch_size { value: 2 } batch_timeout_micros { value: 3 } allowed_batch_sizes: 2 "
-        "max_enqueued_batches { value: 4 } num_batch_threads { value: 5 }"
+        "max_batch_size { value: 2 } batch_timeout_micros { value: 3 } "
+        "max_enqueued_batches { value: 4 } num_batch_threads { value: 5 } "
+        "pad_variable_length_inputs: true enable_large_batch_splitting { value: true }"
     )
     fields = {"batching_parameters_file": tmp_path / "batching"}
     assert config_files.apply_config_files(ServerConfig(**fields)) == ServerConfig(
@@ -141,11 +142,14 @@ def test_runtime_selects_inference_runtime(get_export_directory):
         assert version._runner.runtime_name == "tensorflow"
 
 
-def test_exit_threshold_overrides_stored_threshold(tmp_path):
+def test_exit_threshold_applies_to_models_with_exit_heads(tmp_path, base_path):
     directory = early_exit.write_model_with_heads(tmp_path, tiny.LABELS["classify"])
     task = keras_bert.load(directory)
     export_directory = export.save(task, tmp_path / "export", runtime="tensorflow")
-    with start_server(model_base_path=export_directory, exit_threshold=1) as endpoint:
+    config_path = tmp_path / "models.config"
+    config_path.write_text(helpers.format_model_config(default=export_directory, other=base_path))
+    with start_server(model_config_file=config_path, exit_threshold=1) as endpoint:
+        assert endpoint.predict(name="other", x=[1.0]).outputs["y"].float_val == [2]
         logits = early_exit.get_logits(Client(endpoint.address))
     expected, exits = early_exit.compute_reference_logits(directory, task, 1)
     assert exits == {0}
@@ -155,7 +159,7 @@ def test_exit_threshold_overrides_stored_threshold(tmp_path):
 def test_exit_threshold_requires_exit_heads(run, base_path, monkeypatch):
     monkeypatch.setattr(serve, "_configure_process", lambda _: threading.Event())
     with pytest.raises(InputError, match="--exit_threshold does not apply"):
-        run("serve", model_base_path=base_path, exit_threshold=0.5, runtime="tensorflow")
+        run("serve", model_base_path=base_path, exit_threshold=0.5)
 
 
 def test_saved_model_tags_select_meta_graph(base_path):

@@ -1,8 +1,10 @@
 """Fairness, memory bounds and timeouts, through both transports."""
 
+import contextlib
 import gzip
 import json
 import random
+import socket
 import threading
 import time
 from unittest import mock
@@ -195,9 +197,21 @@ def test_stalled_http_body_times_out(generic_endpoint):
 
 
 @configure_server(io_timeout_seconds=0.2)
-def test_stalled_http_headers_time_out(generic_endpoint):
-    with generic_endpoint.open_socket(b"POST / HTTP/1.1\r\n") as connection:
-        assert connection.recv(1024) == b""
+@pytest.mark.parametrize("request_count", [0, 1])
+def test_stalled_http_headers_time_out(generic_endpoint, request_count):
+    requests = helpers.format_http_request(b'{"inputs": [1]}') * request_count
+    with generic_endpoint.open_socket(requests + b"POST / HTTP/1.1\r\n") as connection:
+        connection.settimeout(20)
+        assert connection.makefile("rb").read().count(b"200 OK") == request_count
+
+
+@configure_server(io_timeout_seconds=0.2)
+def test_stalled_grpc_handshake_times_out(generic_endpoint):
+    with socket.create_connection(generic_endpoint.address.split(":"), 20) as connection:
+        connection.sendall(b"PRI * HTTP/2.0\r\n")
+        with contextlib.suppress(ConnectionResetError):
+            connection.makefile("rb").read()  # The server's settings, up to the end of the stream.
+        assert connection.recv(1) == b""
 
 
 @pytest.mark.parametrize("generic_endpoint", [{"io_timeout_seconds": 1}], indirect=True)

@@ -61,6 +61,23 @@ def test_openai_usage_includes_prompt(endpoint, prompt_name, token_count):
     assert endpoint.send_http("/v1/embeddings", body)[1]["usage"]["total_tokens"] == token_count
 
 
+@pytest.mark.parametrize(
+    ("input_type", "prompt_name"),
+    [("query", "query"), ("search_query", "query"), ("document", "passage")],
+)
+def test_openai_input_type_selects_prompt(endpoint, reference, input_type, prompt_name):
+    body = {"input": tiny.TEXTS, "input_type": input_type}
+    rows = endpoint.send_http("/v1/embeddings", body)[1]["data"]
+    expected = reference.encode(tiny.TEXTS, prompt_name=prompt_name)
+    np.testing.assert_allclose(tiny.get_column(rows, "embedding"), expected, atol=1e-4)
+
+
+def test_embed_route_without_normalize_keeps_truncated_vectors(endpoint, reference):
+    body = {"inputs": tiny.TEXTS, "dimensions": 8, "normalize": False}
+    expected = reference.encode(tiny.TEXTS, truncate_dim=8, normalize_embeddings=False)
+    np.testing.assert_allclose(endpoint.send_http("/embed", body)[1], expected, atol=1e-4)
+
+
 def test_openai_dimensions_keep_unit_length(endpoint, reference):
     rows = endpoint.send_http("/v1/embeddings", {"input": tiny.TEXTS, "dimensions": 8})[1]["data"]
     expected = reference.encode(tiny.TEXTS, truncate_dim=8, normalize_embeddings=True)

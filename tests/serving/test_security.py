@@ -22,14 +22,13 @@ def pem_directory(tmp_path_factory):
         certificate.cert_chain_pems[0].write_to_path(directory / f"{name}.pem")
         certificate.private_key_pem.write_to_path(directory / f"{name}.key")
     certificate = authority.issue_cert("127.0.0.1")
-    fields = {
-        "server_key": certificate.private_key_pem,
-        "server_cert": certificate.cert_chain_pems[0],
-        "custom_ca": authority.cert_pem,
-    }
-    text = " ".join(f"{name}: {json.dumps(pem.bytes().decode())}" for name, pem in fields.items())
+    key, chain, ca = (
+        json.dumps(pem.bytes().decode())
+        for pem in (certificate.private_key_pem, certificate.cert_chain_pems[0], authority.cert_pem)
+    )
+    text = f"server_key: {key} server_cert: {chain}"
     (directory / "tls.config").write_text(text)
-    (directory / "mutual.config").write_text(f"{text} client_verify: true")
+    (directory / "mutual.config").write_text(f"{text} custom_ca: {ca} client_verify: true")
     return directory
 
 

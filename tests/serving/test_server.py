@@ -136,19 +136,21 @@ def test_overload_is_logged_at_bounded_rate(generic_endpoint, blocked_model, cap
 
 @pytest.mark.parametrize(
     ("generic_endpoint", "line_count"),
-    [({}, 0), ({"access_log": True}, 3)],
+    [({}, 0), ({"access_log": True}, 4)],
     indirect=["generic_endpoint"],
 )
 def test_access_log_omits_request_text(generic_endpoint, line_count, caplog):
     caplog.set_level(logging.DEBUG, "keras_bert")
     generic_endpoint.predict(signature="echo", x=["confidential"])
-    generic_endpoint.send_http(f"{PREDICT_PATH}?q=confidential", {"inputs": ["confidential"]})
+    generic_endpoint.send_http(PREDICT_PATH, {"inputs": ["confidential"]})
     generic_endpoint.send_http("/v1/models/confidential")
+    generic_endpoint.send_http("/v1/models?q=confidential")
     lines = [r.message for r in caplog.records if r.name == "keras_bert.serving.access"]
     expected = [
         "transport=GRPC api=Predict model=default status=OK",
         "transport=REST api=predict model=default status=INVALID_ARGUMENT",
         "transport=REST api=status model=unknown status=NOT_FOUND",
+        "transport=REST api=models model=unknown status=INVALID_ARGUMENT",
     ]
     pattern = r"peer=\S*127\.0\.0\.1\S* (.*) duration_ms=[\d.]+"
     assert [re.fullmatch(pattern, line)[1] for line in lines] == expected[:line_count]

@@ -107,7 +107,7 @@ def test_failed_load_is_retried_up_to_limit(base_path, caplog):
     corrupt_version(base_path, 2)
     fields = {"max_num_load_retries": 2, "load_retry_interval_micros": 0}
     with start_server(
-        model_base_path=base_path, file_system_poll_wait_seconds=0, **fields
+        model_base_path=base_path, file_system_poll_wait_seconds=3600, **fields
     ) as endpoint:
         for _ in range(5):
             endpoint.server._registry.update_versions()

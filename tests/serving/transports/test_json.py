@@ -12,7 +12,7 @@ from keras_bert.serving import ServerConfig, errors
 from keras_bert.serving.memory_budget import MemoryBudget, Reservation
 from keras_bert.serving.transports import json_reader, json_writer
 
-CONFIG = ServerConfig(max_json_depth=4, max_request_bytes=1 << 20)
+CONFIG = ServerConfig(max_json_depth=4, max_request_bytes=1 << 20, rest_api_port=-1)
 PADDING = b" " * (json_reader._MAX_SINGLE_CALL_BYTES + 1)  # Selects the incremental parser.
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 OBJECTS = st.dictionaries(st.text(), SCALARS | st.lists(SCALARS, max_size=3), max_size=3)

@@ -77,11 +77,10 @@ def test_openai_dimensions_truncate_vectors(openai_client, expected_vectors):
     np.testing.assert_allclose(get_vectors(response), expected_vectors[:, :8], atol=1e-4)
 
 
-@pytest.mark.parametrize("add_special_tokens", [False, True])
-def test_openai_token_arrays_match_texts(openai_client, get_model_directory, add_special_tokens):
+def test_openai_token_arrays_match_texts(openai_client, get_model_directory):
     directory, texts = get_model_directory("embed"), [*TEXTS, LONG_TEXT]
     tokenizer = transformers.AutoTokenizer.from_pretrained(directory)
-    token_ids = tokenizer(texts, add_special_tokens=add_special_tokens)["input_ids"]
+    token_ids = tokenizer(texts)["input_ids"]
     expected = tiny.compute_mean_vectors(directory, texts, max_length=64)
     response = openai_client.embeddings.create(model=MODEL_ID, input=token_ids)
     np.testing.assert_allclose(get_vectors(response), expected, atol=1e-4)
@@ -95,7 +94,7 @@ def test_openai_token_arrays_match_texts(openai_client, get_model_directory, add
     [
         ({"input": []}, "must not be empty"),
         ({"input": ["a", 1]}, "all texts or all token ids"),
-        ({"input": [[5], [100_257]]}, "Input 1 has a token id outside"),
+        ({"input": [[2, 3], [2, 100_257, 3]]}, "Input 1 is not from"),
         ({"input": "a", "extra_body": {"prompt_name": "title"}}, "prompt_name"),
         ({"input": [None]}, r"\$\.input\[0\]"),
         ({"input": "a", "dimensions": 33}, "between 1 and 32"),

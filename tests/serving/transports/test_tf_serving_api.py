@@ -56,7 +56,7 @@ def test_predict_accepts_rows(endpoint, get_model_directory, instances):
 
 
 @pytest.mark.parametrize("version_path", ["", "/versions/1", "/labels/stable"])
-@pytest.mark.parametrize("inputs", [TEXTS, {"text": TEXTS, "ignored": 1}])
+@pytest.mark.parametrize("inputs", [TEXTS, {"text": TEXTS}])
 def test_predict_accepts_columns(endpoint, get_model_directory, version_path, inputs):
     reply = endpoint.send_http(f"{MODEL_PATH}{version_path}:predict", {"inputs": inputs})[1]
     expected = tiny.compute_logits(get_model_directory("classify"), TEXTS)
