@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -7,6 +8,14 @@ import keras_bert
 from keras_bert import export
 from tests import tiny
 from tests.serving import helpers
+
+
+@pytest.fixture(autouse=True)
+def _freeze_heap():
+    """Keeps existing objects out of the collection that follows each unload, as `serve` does."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
