@@ -141,33 +141,33 @@ class HttpServer:
     async def _read_request(self, request: web.Request, context: RequestContext) -> ApiRequest:
         document = {}
         if request.method == "POST":
-            chunks = await self._read_body(request, context)
+            body = await self._read_body(request, context)
             document = await context.offload(
-                json_reader.parse_document, chunks, self._config, context.reservation
+                json_reader.parse_document, body, self._config, context.reservation
             )
         return ApiRequest(request, document, self._middleware.registry, context)
 
-    async def _read_body(self, request: web.Request, context: RequestContext) -> list[bytes]:
-        """Returns the decompressed body in chunks, reserving each as it arrives."""
-        limit, chunks, byte_count = self._config.max_request_bytes, [], 0
+    async def _read_body(self, request: web.Request, context: RequestContext) -> bytearray:
+        """Returns the decompressed body of `request`, reserving it in `context` as it arrives."""
+        limit, body = self._config.max_request_bytes, bytearray()
         while not request.content.at_eof():
             try:
                 async with asyncio.timeout(self._config.io_timeout_seconds):
-                    chunks.append(await request.content.readany())
+                    chunk = await request.content.readany()
             except TimeoutError:
                 message = "The body stalled for longer than --io_timeout_seconds."
                 raise errors.DeadlineExceededError(message) from None
             except web.RequestPayloadError:
                 message = "JSON Parse error: the body cannot be read or decompressed."
                 raise errors.JsonSyntaxError(message) from None
-            byte_count += len(chunks[-1])
-            if max(byte_count, request.content_length or 0) > limit:
+            if max(len(body) + len(chunk), request.content_length or 0) > limit:
                 message = f"The body exceeds {limit} bytes (--max_request_bytes)."
                 raise errors.LimitExceededError(message)
-            context.reservation.add(len(chunks[-1]))
+            context.reservation.add(len(chunk))
+            body += chunk
             if not request.content.at_eof():
                 await asyncio.sleep(0)  # Buffered or compressed data never suspends `readany`.
-        return chunks
+        return body
 
     async def _send_reply(
         self, request: web.Request, reply: Any, context: RequestContext

@@ -58,8 +58,6 @@ class ApiRequest:
             return await self.context.offload(convert_document)
         except msgspec.ValidationError as error:
             raise InvalidArgumentError(f"Invalid request: {error}.") from None
-        except UnicodeEncodeError:
-            raise InvalidArgumentError("Invalid request: a name is not valid Unicode.") from None
 
 
 class Route(NamedTuple):

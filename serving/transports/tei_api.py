@@ -10,7 +10,6 @@ from keras_bert.serving import errors, retrieval
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports.json_writer import LazyList
 from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
-from keras_bert.utils.model_metadata import encode_utf8
 
 # TEI's status and `error_type`. The first matching class applies.
 _ERROR_TYPES = {
@@ -112,7 +111,7 @@ async def _rerank_texts(request: ApiRequest) -> LazyList:
 
     def build_result(rank: int) -> dict[str, Any]:
         index = int(ranking.order[rank])
-        text = {"text": encode_utf8(body.texts[index])} if body.return_text else {}
+        text = {"text": body.texts[index]} if body.return_text else {}
         return {"index": index, **text, "score": scores[index]}
 
     item_size = context.reservation.byte_count // len(scores) if body.return_text else 2

@@ -12,7 +12,6 @@ from grpc import StatusCode
 from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.tensors import CHUNK_ELEMENTS, Arrays, Output, Outputs
 from keras_bert.serving.transports.json_writer import LazyList
-from keras_bert.utils.model_metadata import encode_utf8
 
 # The JSON types that each kind of NumPy dtype accepts.
 _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
@@ -127,7 +126,7 @@ def _convert_to_array(value: Any, name: str, dtype: tf.DType) -> np.ndarray:
 
 def _convert_to_bytes(value: Any, type_message: str) -> bytes:
     if isinstance(value, str):
-        return encode_utf8(value)
+        return value.encode()
     if not isinstance(value, dict) or not isinstance(value.get("b64"), str) or len(value) > 1:
         raise InvalidArgumentError(type_message)
     try:
@@ -158,7 +157,7 @@ def _write_example(features: Any, example: Any) -> None:
     example.SetInParent()
     for name, value in features.items():
         values = value if isinstance(value, list) else [value]
-        value_types, feature = set(map(type, values)), example.features.feature[encode_utf8(name)]
+        value_types, feature = set(map(type, values)), example.features.feature[name]
         type_message = f"The feature {name} is not of expected type: strings or numbers."
         if value_types <= {str, dict}:
             feature.bytes_list.value.extend(_convert_to_bytes(v, type_message) for v in values)

@@ -1,6 +1,7 @@
 """The chunked JSON parser and writer, against the standard library's."""
 
 import json
+import sys
 from unittest import mock
 
 import numpy as np
@@ -13,7 +14,7 @@ from keras_bert.serving.memory_budget import MemoryBudget, Reservation
 from keras_bert.serving.transports import json_reader, json_writer
 
 CONFIG = ServerConfig(max_json_depth=4, max_request_bytes=1 << 20, rest_api_port=-1)
-PADDING = b" " * (json_reader._MAX_SINGLE_CALL_BYTES + 1)  # Selects the incremental parser.
+PADDING = b" " * (json_reader._CHUNK_BYTES + 1)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
 OBJECTS = st.dictionaries(st.text(), SCALARS | st.lists(SCALARS, max_size=3), max_size=3)
 INVALID_BODIES = [b"", b'{"a": }', b'{"a": "\xff"}', b'{"a": 1} 2', b'{"a": [1,]}', b'{"a": [1}']
@@ -21,9 +22,9 @@ INVALID_BODIES += [b'{"a": "b', b'{"a" 1}', b"{1: 2}", b'{"a": 1,}', b'{"a": [1 
 
 
 def parse_body(body, reservation=None, chunk_size=1000):
-    chunks = [body[start : start + chunk_size] for start in range(0, len(body), chunk_size)]
     reservation = reservation or Reservation(MemoryBudget(1 << 30))
-    return json_reader.parse_document(chunks, CONFIG, reservation)
+    with mock.patch.object(json_reader, "_CHUNK_BYTES", chunk_size):
+        return json_reader.parse_document(bytearray(body), CONFIG, reservation)
 
 
 @settings(max_examples=30)
@@ -46,6 +47,17 @@ def test_large_body_parses_values_across_chunk_boundaries(chunk_size, ensure_asc
     assert parse_body(body, chunk_size=chunk_size) == document
 
 
+@pytest.mark.parametrize("chunk_size", [4, 5, 7, 13, 1000])
+def test_parser_replaces_lone_surrogates(chunk_size):
+    fragments = ["\ud83d", "\ude00", "😀", "\\", "\\ud83d", "a", "한"]
+    indices = np.random.default_rng(0).integers(0, len(fragments), 500)
+    body = json.dumps({"text": "".join(fragments[index] for index in indices)})
+    expected = (
+        json.loads(body)["text"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    )
+    assert parse_body(body.encode("utf-8-sig"), chunk_size=chunk_size) == {"text": expected}
+
+
 @pytest.mark.parametrize("padding", [b"", PADDING], ids=["small", "large"])
 def test_parser_enforces_depth_limit(padding):
     assert parse_body(b'{"a": [[[1]]]}' + padding) == {"a": [[[1]]]}
@@ -63,6 +75,12 @@ def test_parser_rejects_invalid_json(body, padding):
 def test_parser_limits_memory_of_parsed_values():
     with pytest.raises(errors.LimitExceededError, match="too many values"):
         parse_body(b'{"a": [' + b"[]," * 100_000 + b"[]]}")
+
+
+def test_parser_reserves_memory_of_parsed_values():
+    reservation = Reservation(MemoryBudget(1 << 30))
+    values = parse_body(b'{"a": [' + b"0.5," * 100_000 + b"0.5]}", reservation)["a"]
+    assert reservation.byte_count > 0.9 * (sys.getsizeof(values) + len(values) * sys.getsizeof(0.5))
 
 
 def test_parser_stops_when_request_ends():
