@@ -43,14 +43,25 @@ class Ranking(NamedTuple):
 
 
 def is_embedder(servable: Servable) -> bool:
-    """Returns whether `servable` is an export of the `embed` task."""
-    return servable.metadata is not None and servable.metadata.task == "embed"
+    """Returns whether `servable` pools a text into one vector."""
+    metadata = servable.metadata
+    return bool(
+        metadata and "embedding" in metadata.output_schema and "pooling" in metadata.settings
+    )
+
+
+def is_classifier(servable: Servable) -> bool:
+    """Returns whether `servable` gives a logit for each label, from a text or a pair alone."""
+    metadata = servable.metadata
+    takes_pairs = metadata and metadata.signatures.get("pair") == ["text", "text_pair"]
+    return bool(metadata and takes_pairs and "logits" in metadata.output_schema)
 
 
 def is_reranker(servable: Servable) -> bool:
-    """Returns whether `servable` is an export of a classifier with one output."""
-    metadata = servable.metadata
-    return metadata is not None and metadata.task == "classify" and len(metadata.labels) == 1
+    """Returns whether `servable` is a classifier with one output."""
+    return bool(
+        servable.metadata and len(servable.metadata.labels) == 1 and is_classifier(servable)
+    )
 
 
 def truncates_end(metadata: model_metadata.ModelMetadata) -> bool:
@@ -131,7 +142,7 @@ async def rank_texts(
         raise EmptyInputError("The list of texts to rerank must not be empty.")
     if not is_reranker(servable):
         raise ModelTypeError(
-            f"The model {servable.name} is not a reranker: a `classify` model with one output."
+            f"The model {servable.name} is not a reranker: a classifier with one output."
         )
     assert servable.metadata
     servable.check_text_count(len(texts))

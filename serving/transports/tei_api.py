@@ -131,7 +131,9 @@ async def _get_info(request: ApiRequest) -> dict[str, Any]:
     name = request.http_request.query.get("model")
     servable = retrieval.select_model(request.registry, request.context, name)
     metadata, config = servable.metadata, servable.config
-    if metadata is None or metadata.task not in ("embed", "classify"):
+    if metadata is None or not (
+        retrieval.is_embedder(servable) or retrieval.is_classifier(servable)
+    ):
         raise errors.ModelTypeError(f"The model {servable.name} is no embedder or classifier.")
     model_type: dict[str, Any]
     if retrieval.is_embedder(servable):

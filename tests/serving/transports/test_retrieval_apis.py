@@ -194,6 +194,10 @@ def test_info_describes_embedder(embedder_endpoint):
     assert {key: info[key] for key in expected} == expected
 
 
+def test_info_rejects_other_model(endpoint):
+    assert endpoint.send_http("/info?model=tag")[0] == 424
+
+
 def test_info_describes_reranker(endpoint):
     labels = {"id2label": {"0": "score"}, "label2id": {"score": 0}}
     assert endpoint.send_http("/info?model=score")[1]["model_type"] == {"reranker": labels}
