@@ -7,15 +7,18 @@ A request passes through three layers. Each imports only those below it:
     scheduling  `batcher` merges short requests; `round_robin` interleaves long ones.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from keras_bert.serving.client import Client
 from keras_bert.serving.config import ServerConfig
 
+if TYPE_CHECKING:
+    from keras_bert.serving.server import Server
+
 __all__ = ["Client", "Server", "ServerConfig"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "type[Server]":
     # `Server` is imported lazily, because it imports TensorFlow and `Client` must not.
     if name == "Server":
         from keras_bert.serving.server import Server

@@ -96,12 +96,12 @@ class BatchTask:
             self._reply_bytes = byte_count
 
     def set_outputs(self, outputs: Arrays) -> None:
-        """Completes a task that is not long."""
+        """Completes a task that is not long with `outputs`."""
         self.reserve_reply(sum(x.nbytes + _count_string_bytes(x) for x in outputs.values()))
         self._set_result(outputs)
 
     def add_chunk_outputs(self, outputs: Arrays) -> None:
-        """Stores the next chunk's outputs, and completes a long task after its last chunk.
+        """Stores the next chunk's `outputs`, and completes a long task after its last chunk.
 
         Every row of the reply is padded to the widest row so far. That size is reserved here,
         before the remaining rows are computed.
@@ -119,7 +119,7 @@ class BatchTask:
             self._set_result(self._join_chunk_outputs())
 
     def set_error(self, error: Exception) -> None:
-        """Fails the task, unless it was cancelled."""
+        """Fails the task with `error`, unless it was cancelled."""
         # The exception's traceback refers to this task, so only the cycle collector frees it.
         self.inputs, self._chunk_outputs = {}, []
         with contextlib.suppress(concurrent.futures.InvalidStateError):
@@ -141,7 +141,7 @@ class BatchTask:
 
 
 def _partition_rows(row_tokens: Sequence[int], config: ServerConfig) -> list[list[int]]:
-    """Divides the row indices into batches, longest rows first.
+    """Divides the indices of `row_tokens` into batches, longest rows first.
 
     The longest rows usually have the widest outputs, so the first chunk determines the reply's
     size, and rows of similar length need little padding.

@@ -164,7 +164,7 @@ class Batcher:
         return batch
 
     def _complete_tasks(self, tasks: list[BatchTask]) -> None:
-        """Runs a batch. After a failure, tasks are rerun alone, so that only its cause fails."""
+        """Runs `tasks` as a batch. If it fails, each reruns alone, so that only the cause fails."""
         try:
             for task, outputs in zip(tasks, self._run_batch(tasks), strict=True):
                 task.set_outputs(outputs)

@@ -7,12 +7,13 @@ import itertools
 import os
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
 import numpy as np
+from google.protobuf.message import Message
 from grpc import StatusCode
 
 from keras_bert.serving import messages
@@ -140,7 +141,7 @@ class Client(RerankMixin, SimilarityMixin):
     def infer(
         self,
         texts: Texts,
-        pairs: Any = None,
+        pairs: Iterable[object] | None = None,
         truncate_dim: int | None = None,
         task: str | None = None,
         **inputs: Any,
@@ -196,7 +197,7 @@ class Client(RerankMixin, SimilarityMixin):
     def _predict_with_metadata(
         self, signature: str, inputs: Arrays
     ) -> tuple[ModelMetadata, Arrays]:
-        """Returns the metadata of the version that answered, as labels differ, and its outputs."""
+        """Runs `signature` on `inputs`. Returns the answering version's metadata and outputs."""
         attempt = 0
         while True:
             version, outputs = self._run_predict(signature, inputs, self._version)
@@ -219,7 +220,7 @@ class Client(RerankMixin, SimilarityMixin):
     def _run_predict(
         self, signature: str, inputs: Arrays, version: int | str | None
     ) -> tuple[int, Arrays]:
-        """Returns the number of the version that answered, and its outputs."""
+        """Runs `signature` on `inputs`. Returns the answering version's number and outputs."""
         request = _PredictRequest(model_spec={"name": self.model_name, "signature_name": signature})
         if isinstance(version, str):
             request.model_spec.version_label = version
@@ -231,7 +232,7 @@ class Client(RerankMixin, SimilarityMixin):
         outputs = {name: read_tensor(tensor) for name, tensor in response.outputs.items()}
         return response.model_spec.version.value, outputs
 
-    def _send_with_retries(self, request: Any) -> Any:
+    def _send_with_retries(self, request: Message) -> Message:
         deadline = time.monotonic() + self._timeout
         for attempt in itertools.count():
             try:
@@ -252,8 +253,8 @@ class Client(RerankMixin, SimilarityMixin):
             time.sleep(backoff)
 
 
-def _count_bytes(row: Any) -> int:
-    """Returns the size of one row of an input of any dtype and rank."""
+def _count_bytes(row: bytes | np.ndarray) -> int:
+    """Returns the size of `row`, from an input of any dtype and rank."""
     if isinstance(row, bytes):
         return len(row)
     return sum(map(len, row.flat)) if row.dtype == object else row.nbytes

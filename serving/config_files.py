@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 from google.protobuf import text_format
+from google.protobuf.message import Message
 from tensorflow_serving.config import model_server_config_pb2
 
 from keras_bert.serving import messages, proto_fields
@@ -27,8 +28,8 @@ _BATCHING_FIELDS = {
 }
 
 
-def read_model_config(config: ServerConfig) -> Any:
-    """Returns the `ModelServerConfig` in `model_config_file`, or one for `model_base_path`."""
+def read_model_config(config: ServerConfig) -> model_server_config_pb2.ModelServerConfig:
+    """Returns the models in `config.model_config_file`, or the one in `config.model_base_path`."""
     model_config = model_server_config_pb2.ModelServerConfig()
     if config.model_config_file:
         return _parse_message(config.model_config_file, model_config)
@@ -65,8 +66,8 @@ def apply_config_files(config: ServerConfig) -> ServerConfig:
     return dataclasses.replace(config, **overrides)
 
 
-def read_ssl_config(config: ServerConfig) -> Any:
-    """Returns the `SSLConfig` in `ssl_config_file`, or None if TLS is disabled."""
+def read_ssl_config(config: ServerConfig) -> Message | None:
+    """Returns the `SSLConfig` in `config.ssl_config_file`, or None if TLS is disabled."""
     if not (path := config.ssl_config_file):
         return None
     try:
@@ -76,8 +77,8 @@ def read_ssl_config(config: ServerConfig) -> Any:
         raise InputError(f"{path}, line {error.GetLine()}: not a valid SSLConfig.") from None
 
 
-def create_ssl_context(ssl_config: Any) -> ssl.SSLContext:
-    """Validates an `SSLConfig`, and returns the equivalent context for the HTTP server."""
+def create_ssl_context(ssl_config: Message) -> ssl.SSLContext:
+    """Validates `ssl_config`, and returns the equivalent context for the HTTP server."""
     if ssl_config.custom_ca and not ssl_config.client_verify:
         raise InputError("In `ssl_config_file`, `custom_ca` requires client_verify: true.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -98,7 +99,7 @@ def create_ssl_context(ssl_config: Any) -> ssl.SSLContext:
 
 
 def read_api_key(config: ServerConfig) -> str | None:
-    """Returns the key from `api_key_file` or the environment, or None if neither is set."""
+    """Returns the key from `config.api_key_file` or the environment, or None if neither is set."""
     source = config.api_key_file or API_KEY_VARIABLE
     key = _read_text(source) if config.api_key_file else os.environ.get(source)
     if key is None:
@@ -110,7 +111,7 @@ def read_api_key(config: ServerConfig) -> str | None:
     return key
 
 
-def _parse_message(path: str, message: Any) -> Any:
+def _parse_message(path: str, message: Message) -> Message:
     text = _read_text(path)
     try:
         proto_fields.check_supported_fields(text_format.Parse(text, message))

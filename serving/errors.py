@@ -93,7 +93,7 @@ class RequestCancelledError(ServingError):
 
 
 def sanitize_error(error: Exception) -> ServingError:
-    """Returns the error to report for any exception, and logs unexpected ones."""
+    """Returns what to report to the caller for `error`, and logs it if it is unexpected."""
     if isinstance(error, ServingError):
         return error
     if isinstance(error, InputError):

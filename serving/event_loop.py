@@ -7,10 +7,9 @@ import asyncio
 import functools
 import threading
 from collections.abc import Coroutine
-from typing import Any
 
 
-def run_coroutine[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run_coroutine[Result](coroutine: Coroutine[object, None, Result]) -> Result:
     """Runs `coroutine` on the loop and returns its result. Call it from another thread."""
     return asyncio.run_coroutine_threadsafe(coroutine, _get_loop()).result()
 

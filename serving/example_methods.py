@@ -1,11 +1,13 @@
 """TF Serving's methods on `tf.Example` inputs: Classify, Regress and MultiInference."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import Message
 from grpc import StatusCode
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from tensorflow_serving.apis import classification_pb2, inference_pb2, regression_pb2
+from tensorflow_serving.apis.input_pb2 import Input
+from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from keras_bert.serving import metrics
 from keras_bert.serving.errors import InvalidArgumentError, LimitExceededError, ServingError
@@ -19,22 +21,28 @@ _CLASSIFY_METHOD = tf.saved_model.CLASSIFY_METHOD_NAME
 _REGRESS_METHOD = tf.saved_model.REGRESS_METHOD_NAME
 
 
-async def run_classify(servable: Servable, request: Any, context: RequestContext) -> Any:
-    """Runs a `ClassificationRequest`, and returns the `ClassificationResponse`."""
+async def run_classify(
+    servable: Servable, request: classification_pb2.ClassificationRequest, context: RequestContext
+) -> classification_pb2.ClassificationResponse:
+    """Runs `request` on `servable`, within the limits of `context`."""
     response = classification_pb2.ClassificationResponse()
     await _run_single_method(servable, _CLASSIFY_METHOD, request, response, context)
     return response
 
 
-async def run_regress(servable: Servable, request: Any, context: RequestContext) -> Any:
-    """Runs a `RegressionRequest`, and returns the `RegressionResponse`."""
+async def run_regress(
+    servable: Servable, request: regression_pb2.RegressionRequest, context: RequestContext
+) -> regression_pb2.RegressionResponse:
+    """Runs `request` on `servable`, within the limits of `context`."""
     response = regression_pb2.RegressionResponse()
     await _run_single_method(servable, _REGRESS_METHOD, request, response, context)
     return response
 
 
-async def run_multi_inference(servable: Servable, request: Any, context: RequestContext) -> Any:
-    """Runs a `MultiInferenceRequest`, and returns the `MultiInferenceResponse`."""
+async def run_multi_inference(
+    servable: Servable, request: inference_pb2.MultiInferenceRequest, context: RequestContext
+) -> inference_pb2.MultiInferenceResponse:
+    """Runs `request` on `servable`, within the limits of `context`."""
     methods: dict[str, str] = {}
     version_choice = _get_version_choice(request.tasks[0].model_spec)
     for task in request.tasks:
@@ -71,13 +79,13 @@ async def run_multi_inference(servable: Servable, request: Any, context: Request
     return response
 
 
-def _get_version_choice(model_spec: Any) -> dict[str, object]:
+def _get_version_choice(model_spec: ModelSpec) -> dict[str, object]:
     name = model_spec.WhichOneof("version_choice")
     return {name: getattr(model_spec, name)} if name else {}
 
 
 async def _run_single_method(
-    servable: Servable, method: str, request: Any, response: Any, context: RequestContext
+    servable: Servable, method: str, request: Message, response: Message, context: RequestContext
 ) -> None:
     name = get_signature_name(request.model_spec)
     if name not in servable.signatures:
@@ -90,8 +98,8 @@ async def _run_single_method(
     set_model_spec(response.model_spec, servable, name)
 
 
-async def _read_examples(servable: Servable, source: Any, context: RequestContext) -> np.ndarray:
-    """Returns the serialized examples of an `Input` message, each merged with its context."""
+async def _read_examples(servable: Servable, source: Input, context: RequestContext) -> np.ndarray:
+    """Returns the serialized examples of `source`, each merged with its shared features."""
     example_list = getattr(source, source.WhichOneof("kind") or "example_list")
     examples = example_list.examples
     if not examples:
@@ -113,7 +121,7 @@ async def _read_examples(servable: Servable, source: Any, context: RequestContex
     )
 
 
-def _check_feature_names(example_list: Any, metadata: ModelMetadata) -> None:
+def _check_feature_names(example_list: Message, metadata: ModelMetadata) -> None:
     """Raises if `example_list` has a feature that is not an input in `metadata`."""
     input_names = {name for names in metadata.signatures.values() for name in names}
     shared = [example_list.context] if hasattr(example_list, "context") else []
@@ -125,7 +133,7 @@ def _check_feature_names(example_list: Any, metadata: ModelMetadata) -> None:
                 )
 
 
-def _check_signature(signature: Any, method: str) -> None:
+def _check_signature(signature: SignatureDef, method: str) -> None:
     outputs, is_classify = set(signature.outputs), method == _CLASSIFY_METHOD
     if len(signature.inputs) != 1:
         raise InvalidArgumentError("Expected one input Tensor.")
@@ -140,7 +148,7 @@ def _check_signature(signature: Any, method: str) -> None:
         raise InvalidArgumentError(f"No {problem_type} outputs found in SignatureDef")
 
 
-def _write_classifications(outputs: Outputs, row_count: int, result: Any) -> None:
+def _write_classifications(outputs: Outputs, row_count: int, result: Message) -> None:
     field_names = {"classes": "label", "scores": "score"}
     fields = {field: outputs[name] for name, field in field_names.items() if name in outputs}
     if any(output.ndim != 2 or len(output) != row_count for output in fields.values()):
@@ -152,7 +160,7 @@ def _write_classifications(outputs: Outputs, row_count: int, result: Any) -> Non
             classes.add(**dict(zip(fields, values, strict=True)))
 
 
-def _write_regressions(outputs: Outputs, row_count: int, result: Any) -> None:
+def _write_regressions(outputs: Outputs, row_count: int, result: Message) -> None:
     if outputs["outputs"].shape not in ((row_count,), (row_count, 1)):
         raise InvalidArgumentError(
             "Expected output Tensor shape to be either [batch_size] or [batch_size, 1]"

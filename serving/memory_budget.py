@@ -27,7 +27,7 @@ class MemoryBudget:
         self.lock = threading.Lock()
 
     def resize(self, old_bytes: int, new_bytes: int) -> None:
-        """Changes the size of a reservation. The caller must hold `lock`.
+        """Changes a reservation from `old_bytes` to `new_bytes`. The caller must hold `lock`.
 
         Raises:
             OverloadedError: If the reservation grows and the budget has no capacity for it.

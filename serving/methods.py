@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf import wrappers_pb2
 from grpc import StatusCode
 from tensorflow.core.framework.tensor_pb2 import TensorProto
+from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 from tensorflow_serving.apis import get_model_metadata_pb2
-from tensorflow_serving.apis.predict_pb2 import PredictResponse
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
 
 from keras_bert.serving import tensors
 from keras_bert.serving.errors import InvalidArgumentError, LimitExceededError, ServingError
@@ -23,8 +24,10 @@ _MAP_KEY_FIELD_NUMBER, _MAP_VALUE_FIELD_NUMBER = 1, 2
 _LENGTH_DELIMITED_WIRE_TYPE = 2
 
 
-async def run_predict(servable: Servable, request: Any, context: RequestContext) -> bytes:
-    """Runs a `PredictRequest`, and returns the serialized `PredictResponse`."""
+async def run_predict(
+    servable: Servable, request: PredictRequest, context: RequestContext
+) -> bytes:
+    """Runs `request` on `servable`, and returns the serialized `PredictResponse`."""
     name = get_signature_name(request.model_spec)
     if name not in servable.signatures:
         message = f'Serving signature key "{name}" not found.'
@@ -46,8 +49,10 @@ async def run_predict(servable: Servable, request: Any, context: RequestContext)
     return await context.offload(_serialize_response, servable, name, outputs, context)
 
 
-def get_model_metadata(servable: Servable, fields: Sequence[str]) -> Any:
-    """Returns the `GetModelMetadataResponse` for a request's `metadata_field` values."""
+def get_model_metadata(
+    servable: Servable, fields: Sequence[str]
+) -> get_model_metadata_pb2.GetModelMetadataResponse:
+    """Returns the metadata of `servable` for `fields`, a request's `metadata_field` values."""
     if not fields:
         raise InvalidArgumentError(
             "GetModelMetadataRequest must specify at least one metadata_field"
@@ -62,18 +67,20 @@ def get_model_metadata(servable: Servable, fields: Sequence[str]) -> Any:
     return response
 
 
-def get_signature_name(model_spec: Any) -> str:
-    """Returns the signature that a request's `ModelSpec` selects."""
+def get_signature_name(model_spec: ModelSpec) -> str:
+    """Returns the signature that `model_spec` selects."""
     return model_spec.signature_name or DEFAULT_SIGNATURE
 
 
-def set_model_spec(model_spec: Any, servable: Servable, signature: str) -> None:
-    """Writes the resolved model, version and signature to a response's `ModelSpec`."""
+def set_model_spec(model_spec: ModelSpec, servable: Servable, signature: str) -> None:
+    """Writes the name and version of `servable`, and `signature`, to `model_spec`."""
     model_spec.name, model_spec.signature_name = servable.name, signature
     model_spec.version.value = servable.version
 
 
-def _check_inputs(input_tensors: Mapping[str, Any], specs: Mapping[str, Any]) -> None:
+def _check_inputs(
+    input_tensors: Mapping[str, TensorProto], specs: Mapping[str, TensorInfo]
+) -> None:
     if len(input_tensors) != len(specs):
         raise InvalidArgumentError(
             f"input size does not match signature: {len(input_tensors)}!={len(specs)}; "
@@ -87,9 +94,9 @@ def _check_inputs(input_tensors: Mapping[str, Any], specs: Mapping[str, Any]) ->
 
 
 def _reserve_inputs(
-    servable: Servable, input_tensors: Mapping[str, Any], context: RequestContext
+    servable: Servable, input_tensors: Mapping[str, TensorProto], context: RequestContext
 ) -> None:
-    """Checks the declared sizes of the inputs before any array is allocated."""
+    """Checks the declared sizes of `input_tensors` before any array is allocated."""
     implicit_bytes = 0
     for key, tensor in input_tensors.items():
         try:
@@ -103,7 +110,9 @@ def _reserve_inputs(
     context.reservation.add(implicit_bytes)
 
 
-def _read_inputs(input_tensors: Mapping[str, Any], specs: Mapping[str, Any]) -> Arrays:
+def _read_inputs(
+    input_tensors: Mapping[str, TensorProto], specs: Mapping[str, TensorInfo]
+) -> Arrays:
     inputs = {}
     for index, (key, tensor) in enumerate(sorted(input_tensors.items())):
         try:
@@ -127,7 +136,7 @@ def _get_dtype_name(data_type: int) -> str:
 def _serialize_response(
     servable: Servable, signature: str, outputs: Outputs, context: RequestContext
 ) -> bytes:
-    """Serializes a `PredictResponse` in chunks.
+    """Serializes `outputs` as a `PredictResponse`, in chunks.
 
     `SerializeToString` holds the GIL throughout, which takes seconds for a large response.
     Concatenated messages parse as one whose repeated fields are concatenated, so each chunk of
@@ -135,24 +144,24 @@ def _serialize_response(
     """
     response = PredictResponse()
     set_model_spec(response.model_spec, servable, signature)
-    parts = [response.SerializeToString()]
+    buffers = [response.SerializeToString()]
     for name, output in outputs.items():
         use_content = servable.config.enable_serialization_as_tensor_content
         use_content &= output.dtype != object
-        value_parts = []
+        value_buffers = []
         for values in _iterate_chunks(output):
             context.reservation.check_open()
-            value_parts.append(values.tobytes() if use_content else _serialize_values(values))
+            value_buffers.append(values.tobytes() if use_content else _serialize_values(values))
         if use_content:
-            value_parts = _frame_field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, value_parts)
+            value_buffers = _frame_field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, value_buffers)
         header = TensorProto()
         tensors.write_header(output, header)
         map_entry = _frame_field(_MAP_KEY_FIELD_NUMBER, [name.encode()])
         map_entry += _frame_field(
-            _MAP_VALUE_FIELD_NUMBER, [header.SerializeToString(), *value_parts]
+            _MAP_VALUE_FIELD_NUMBER, [header.SerializeToString(), *value_buffers]
         )
-        parts += _frame_field(PredictResponse.OUTPUTS_FIELD_NUMBER, map_entry)
-    return b"".join(parts)  # This releases the GIL while it copies a large result.
+        buffers += _frame_field(PredictResponse.OUTPUTS_FIELD_NUMBER, map_entry)
+    return b"".join(buffers)  # This releases the GIL while it copies a large result.
 
 
 def _iterate_chunks(output: Output) -> Iterator[np.ndarray]:
@@ -172,9 +181,9 @@ def _serialize_values(values: np.ndarray) -> bytes:
     return tensor.SerializeToString()
 
 
-def _frame_field(field_number: int, parts: list[bytes]) -> list[bytes]:
-    """Prepends the tag and length of a length-delimited field to its content `parts`."""
+def _frame_field(field_number: int, buffers: list[bytes]) -> list[bytes]:
+    """Prepends the tag of `field_number` and the length to the field's content, `buffers`."""
     # A serialized wrapper is a one-byte tag and a varint, or empty for the value 0.
-    wrapper = wrappers_pb2.UInt64Value(value=sum(map(len, parts))).SerializeToString()
+    wrapper = wrappers_pb2.UInt64Value(value=sum(map(len, buffers))).SerializeToString()
     tag = bytes([field_number << 3 | _LENGTH_DELIMITED_WIRE_TYPE])
-    return [tag + (wrapper[1:] or b"\0"), *parts]
+    return [tag + (wrapper[1:] or b"\0"), *buffers]

@@ -61,12 +61,12 @@ def record_request(model_name: str, api: str, transport: str, status: str, secon
 
 
 def record_inference(model_name: str, api: str, seconds: float) -> None:
-    """Records the time that a request spent in the queue and in the model."""
+    """Records the `seconds` that a call of `api` spent in the queue and in `model_name`."""
     _runtime_latency.labels(model_name, api, "TF1").observe(seconds * 1e6)
 
 
 def record_batch(row_count: int, queuing_seconds: Sequence[float]) -> None:
-    """Records one run of a model, and the queuing time of each task that started with it."""
+    """Records a run of `row_count` rows, and the `queuing_seconds` of the tasks that it starts."""
     _batch_count.inc()
     for seconds in queuing_seconds:
         _queuing_latency.observe(seconds * 1e6)

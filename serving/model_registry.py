@@ -1,11 +1,15 @@
 """The models of a server, looked up by name, version and label."""
 
 import threading
-from typing import Any
 
 from grpc import StatusCode
-from tensorflow_serving.apis import get_model_status_pb2
-from tensorflow_serving.config import model_server_config_pb2
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
+from tensorflow_serving.apis.model_pb2 import ModelSpec
+from tensorflow_serving.config.model_server_config_pb2 import (
+    TENSORFLOW,
+    ModelConfig,
+    ModelServerConfig,
+)
 
 from keras_bert.serving.config import ServerConfig
 from keras_bert.serving.errors import InvalidArgumentError, NotFoundError, ServingError
@@ -41,11 +45,13 @@ class ModelRegistry:
         """Whether every model has an available version."""
         return all(model.servables for model in self.models.values())
 
-    def apply_model_config(self, model_server_config: Any, allow_empty: bool = False) -> None:
+    def apply_model_config(
+        self, model_server_config: ModelServerConfig, allow_empty: bool = False
+    ) -> None:
         """Replaces the set of models. If a new model cannot be loaded, nothing changes.
 
         Args:
-            model_server_config: A `ModelServerConfig` message.
+            model_server_config: The complete list of models.
             allow_empty: Whether to accept a new model whose directory has no version yet.
         """
         with self._update_lock:
@@ -112,8 +118,8 @@ class ModelRegistry:
         is_alias = name == self.config.model_id and name not in self.models
         return self.config.model_name if name and is_alias else name
 
-    def acquire_servable(self, model_spec: Any, context: RequestContext) -> Servable:
-        """Returns the version that a `ModelSpec` selects, retained until the request ends."""
+    def acquire_servable(self, model_spec: ModelSpec, context: RequestContext) -> Servable:
+        """Returns the version that `model_spec` selects, retained until `context` ends."""
         if not model_spec.name:
             raise InvalidArgumentError("ModelSpec has no name specified.")
         name = self.resolve_name(model_spec.name)
@@ -127,8 +133,10 @@ class ModelRegistry:
         requested = f"Latest({name})" if version is None else f"Specific({name}, {version})"
         raise NotFoundError(f"Servable not found for request: {requested}")
 
-    def get_model_status(self, model_spec: Any, context: RequestContext) -> Any:
-        """Returns the `GetModelStatusResponse` for a `ModelSpec`."""
+    def get_model_status(
+        self, model_spec: ModelSpec, context: RequestContext
+    ) -> GetModelStatusResponse:
+        """Returns the versions that `model_spec` selects, and records its model in `context`."""
         name = self.resolve_name(model_spec.name)
         statuses, description = {}, "any versions"
         if model := self.models.get(name) or self._removed_models.get(name):
@@ -138,7 +146,7 @@ class ModelRegistry:
             description = f"version {version}"
         if not statuses:
             raise NotFoundError(f"Could not find {description} of model {name}")
-        response = get_model_status_pb2.GetModelStatusResponse()
+        response = GetModelStatusResponse()
         for version, status in sorted(statuses.items(), reverse=True):
             error_code = "UNKNOWN" if status.error else "OK"
             response.model_version_status.add(
@@ -148,7 +156,7 @@ class ModelRegistry:
             )
         return response
 
-    def _resolve_version(self, name: str, model_spec: Any) -> int | None:
+    def _resolve_version(self, name: str, model_spec: ModelSpec) -> int | None:
         """Returns the version or label in `model_spec` as a number, or None if it has neither."""
         if not model_spec.HasField("version_label"):
             return model_spec.version.value if model_spec.HasField("version") else None
@@ -157,7 +165,9 @@ class ModelRegistry:
             raise InvalidArgumentError(f"Unrecognized servable version label: {label}")
         return model.model_config.version_labels[label]
 
-    def _validate_model_configs(self, model_server_config: Any) -> dict[str, Any]:
+    def _validate_model_configs(
+        self, model_server_config: ModelServerConfig
+    ) -> dict[str, ModelConfig]:
         if not model_server_config.HasField("model_config_list"):
             raise InvalidArgumentError(
                 "ServerModelConfig type not supported: expected a model_config_list."
@@ -171,7 +181,7 @@ class ModelRegistry:
                 )
             if not base_path.startswith("/") and not paths.is_remote(base_path):
                 raise InvalidArgumentError(f"Expected model {name} to have an absolute path or URI")
-            is_tensorflow = model_config.model_type == model_server_config_pb2.TENSORFLOW
+            is_tensorflow = model_config.model_type == TENSORFLOW
             platform = model_config.model_platform
             if platform != "tensorflow" and (platform or not is_tensorflow):
                 raise InvalidArgumentError(f'Model {name} requires model_platform: "tensorflow".')
@@ -179,7 +189,7 @@ class ModelRegistry:
             model_configs[name] = model_config
         return model_configs
 
-    def _check_version_labels(self, model_config: Any) -> None:
+    def _check_version_labels(self, model_config: ModelConfig) -> None:
         model = self.models.get(model_config.name)
         allow_unavailable = self.config.allow_version_labels_for_unavailable_models
         for label, version in model_config.version_labels.items():

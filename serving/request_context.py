@@ -6,7 +6,6 @@ import dataclasses
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from keras_bert.serving.memory_budget import SMALL_RESERVATION_BYTES, Reservation
 
@@ -36,8 +35,8 @@ class RequestContext:
     is_admitted: bool = False
     exit_stack: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
-    async def offload[Result](self, function: Callable[..., Result], *args: Any) -> Result:
-        """Calls a function whose cost grows with the request's size, without blocking the loop.
+    async def offload[Result](self, function: Callable[..., Result], *args: object) -> Result:
+        """Calls `function(*args)`, whose cost grows with the request, without blocking the loop.
 
         It runs on a worker thread unless the request is small. `function` must not hold the GIL
         for long, so it must pass large data to C functions in chunks.

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
@@ -217,7 +217,7 @@ async def _count_text_tokens(
 
 
 async def _build_inputs(
-    servable: Servable, context: RequestContext, values: Any, prompt_name: str | None
+    servable: Servable, context: RequestContext, values: EmbeddingInput, prompt_name: str | None
 ) -> tuple[str, Arrays]:
     assert servable.metadata
     if values == []:

@@ -8,11 +8,11 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from grpc import StatusCode
+from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from keras_bert import export
 from keras_bert.export import layout
@@ -162,7 +162,7 @@ class Servable:
         return task
 
     def _estimate_row_tokens(self, inputs: Arrays, row_count: int) -> list[int]:
-        """Checks the text limits, and estimates each row's token count from its bytes."""
+        """Checks the text limits, and estimates the tokens in each row of `inputs` from bytes."""
         strings = {name: array for name, array in inputs.items() if array.dtype == object}
         # A string input with several columns, such as choices, yields a sequence per column.
         widths = [math.prod(array.shape[1:]) or 1 for array in (strings or inputs).values()]
@@ -216,8 +216,8 @@ def _has_exit_heads(directory: str) -> bool:
     return is_export and EXIT_THRESHOLD in export.describe(directory).settings
 
 
-def _check_shapes(inputs: Arrays, specs: Mapping[str, Any]) -> int:
-    """Checks `inputs` against the signature's `TensorInfo` messages, and returns the row count."""
+def _check_shapes(inputs: Arrays, specs: Mapping[str, TensorInfo]) -> int:
+    """Checks `inputs` against the shapes in `specs`, and returns the row count."""
     for name, spec in specs.items():
         actual, expected = inputs[name].shape, tensors.get_shape(spec)
         if len(actual) != len(expected) or any(
@@ -234,13 +234,13 @@ def _check_shapes(inputs: Arrays, specs: Mapping[str, Any]) -> int:
     return max(row_counts.values())
 
 
-def _get_static_row_bytes(spec: Any) -> int:
-    """Returns the size of one row of an output, or 0 if it has an unknown dimension."""
+def _get_static_row_bytes(spec: TensorInfo) -> int:
+    """Returns the size of one row of the output `spec`, or 0 if it has an unknown dimension."""
     row_shape = [max(size, 0) for size in tensors.get_shape(spec)[1:]]
     return math.prod(row_shape) * tensors.get_dtype(spec).itemsize
 
 
-def _create_session_config(config: ServerConfig) -> Any:
+def _create_session_config(config: ServerConfig) -> tf.compat.v1.ConfigProto:
     default_threads = config.tensorflow_session_parallelism
     session_config = tf.compat.v1.ConfigProto(
         intra_op_parallelism_threads=config.tensorflow_intra_op_parallelism or default_threads,

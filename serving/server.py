@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 from tensorflow.io import gfile
 
@@ -142,8 +142,8 @@ class Server:
                 "Cancelling %d request(s) to exit within `drain_timeout_seconds`.",
                 middleware.request_count,
             )
-        transports: list[Any] = [self._grpc_server, *filter(None, [self._http_server])]
-        await asyncio.gather(*(transport.stop(grace_seconds) for transport in transports))
+        transports = (self._grpc_server, self._http_server)
+        await asyncio.gather(*(server.stop(grace_seconds) for server in transports if server))
 
     def _reload_config(self) -> None:
         self._registry.apply_model_config(config_files.read_model_config(self._config))

@@ -8,10 +8,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:  # The client passes `messages.Tensor`, which has the same fields.
+    from tensorflow.core.framework.tensor_pb2 import TensorProto
+    from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 Arrays = dict[str, np.ndarray]
 # The number of elements per call into C, which holds the GIL for a few milliseconds at most.
@@ -19,9 +24,9 @@ CHUNK_ELEMENTS = 1 << 15
 
 
 class _TensorType(NamedTuple):
-    dtype: Any
+    dtype: DTypeLike
     field_name: str
-    field_dtype: Any = None  # Set if the field stores a value's bits or its two components.
+    field_dtype: DTypeLike | None = None  # Set if the field stores bits or components.
 
 
 # The keys are the values of TensorFlow's `DataType` enum.
@@ -71,8 +76,8 @@ class PaddedOutput:
         result = _create_padding((len(locations), *self.shape[1:]), self.dtype)
         for index, (chunk_index, row) in enumerate(locations):
             chunk = self._chunks[chunk_index]
-            region: Any = (index, *map(slice, chunk.shape[1:]))
-            result[region] = chunk[row]
+            region = (slice(index, index + 1), *map(slice, chunk.shape[1:]))
+            result[region] = chunk[row : row + 1]
         return result
 
 
@@ -80,39 +85,39 @@ Output = np.ndarray | PaddedOutput
 Outputs = Mapping[str, Output]
 
 
-def get_shape(tensor: Any) -> tuple[int, ...]:
-    """Returns the shape of a `TensorProto` or `TensorInfo`, with -1 for an unknown dimension."""
+def get_shape(tensor: TensorProto | TensorInfo) -> tuple[int, ...]:
+    """Returns the shape of `tensor`, with -1 for an unknown dimension."""
     return tuple(dimension.size for dimension in tensor.tensor_shape.dim)
 
 
-def get_dtype(tensor: Any) -> np.dtype:
-    """Returns the dtype of a `TensorProto` or `TensorInfo`, or raises `ValueError`."""
+def get_dtype(tensor: TensorProto | TensorInfo) -> np.dtype:
+    """Returns the dtype of `tensor`, or raises `ValueError` if it is unsupported."""
     if tensor.dtype not in _TENSOR_TYPES:
         raise ValueError(f"unsupported dtype {tensor.dtype}")
     return np.dtype(_TENSOR_TYPES[tensor.dtype].dtype)
 
 
-def write_tensor(array: np.ndarray, tensor: Any) -> None:
+def write_tensor(array: np.ndarray, tensor: TensorProto) -> None:
     """Writes `array` to the empty `TensorProto` `tensor`, in its typed field."""
     write_header(array, tensor)
     append_values(array, tensor)
 
 
-def write_header(array: Output, tensor: Any) -> None:
+def write_header(array: Output, tensor: TensorProto) -> None:
     """Writes the dtype and shape of `array` to `tensor`."""
     tensor.dtype = _DATA_TYPES[array.dtype]
     for size in array.shape:
         tensor.tensor_shape.dim.add(size=size)
 
 
-def append_values(array: np.ndarray, tensor: Any) -> None:
+def append_values(array: np.ndarray, tensor: TensorProto) -> None:
     """Appends the elements of `array` to the typed field of `tensor`."""
     _, field_name, field_dtype = _TENSOR_TYPES[_DATA_TYPES[array.dtype]]
     values = array.ravel().view(field_dtype) if field_dtype else array.ravel()
     getattr(tensor, field_name).extend(values.tolist())
 
 
-def count_implicit_bytes(tensor: Any) -> int:
+def count_implicit_bytes(tensor: TensorProto) -> int:
     """Returns the size of the elements that `tensor` implies and does not store.
 
     The last value of a typed field is repeated to fill the shape, so a short message can describe
@@ -126,15 +131,15 @@ def count_implicit_bytes(tensor: Any) -> int:
     return max(math.prod(get_shape(tensor)) - len(values), 0) * item_bytes
 
 
-def check_value_fields(tensor: Any) -> None:
+def check_value_fields(tensor: TensorProto) -> None:
     """Raises `ValueError` if `tensor` has values in a field that `read_tensor` does not read."""
     names = [name for name in _VALUE_FIELDS if getattr(tensor, name)]
     if names and (names != [_TENSOR_TYPES[tensor.dtype].field_name] or tensor.tensor_content):
         raise ValueError(f"{', '.join(names)} conflicts with dtype or tensor_content")
 
 
-def read_tensor(tensor: Any) -> np.ndarray:
-    """Returns the array in a `TensorProto`, or raises `ValueError` if it is inconsistent."""
+def read_tensor(tensor: TensorProto) -> np.ndarray:
+    """Returns the array in `tensor`, or raises `ValueError` if it is inconsistent."""
     shape, dtype = get_shape(tensor), get_dtype(tensor)
     if min(shape, default=0) < 0:
         raise ValueError("unknown shape")
@@ -157,12 +162,12 @@ def read_tensor(tensor: Any) -> np.ndarray:
     return values.reshape(shape)
 
 
-def _create_padding(shape: Any, dtype: np.dtype) -> np.ndarray:
+def _create_padding(shape: int | tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.full(shape, b"", dtype) if dtype.kind == "O" else np.zeros(shape, dtype)
 
 
 def _split_strings(content: bytes, count: int) -> list[bytes]:
-    """Decodes `tensor_content`, which is `count` varint lengths followed by the strings."""
+    """Decodes `content`, which is `count` varint lengths followed by the strings."""
     lengths: list[int] = []
     offset = length = shift = 0
     while len(lengths) < count and offset < len(content) and shift < 64:

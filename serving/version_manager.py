@@ -7,10 +7,10 @@ import logging
 import os
 import threading
 import time
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.io import gfile
+from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
 from keras_bert.export import layout
 from keras_bert.serving import event_loop, warmup
@@ -47,7 +47,7 @@ class VersionManager:
     """The versions of one model. Only one thread at a time may call `update_versions` or `close`.
 
     Args:
-        model_config: The model's `ModelConfig` message.
+        model_config: The model's name, directory, version policy and labels.
         config: The server's configuration.
 
     Attributes:
@@ -56,7 +56,7 @@ class VersionManager:
             and never mutated, so readers need no lock.
     """
 
-    def __init__(self, model_config: Any, config: ServerConfig) -> None:
+    def __init__(self, model_config: ModelConfig, config: ServerConfig) -> None:
         self.model_config, self._config = model_config, config
         self.servables: dict[int, Servable] = {}
         self.statuses: dict[int, VersionStatus] = {}

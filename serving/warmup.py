@@ -2,9 +2,9 @@
 
 import os
 import time
-from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import Message
 from tensorflow_serving.apis import prediction_log_pb2
 
 from keras_bert.export import layout
@@ -23,7 +23,7 @@ _METHODS = {
 
 
 def run_warmup(servable: Servable, directory: str) -> None:
-    """Replays the warm-up records in `directory`, if any. A failing request fails the load."""
+    """Sends the warm-up records in `directory` to `servable`, and raises if one fails."""
     path, start_time = os.path.join(directory, layout.WARMUP_FILE), time.monotonic()
     if not servable.config.enable_model_warmup or not tf.io.gfile.exists(path):
         return
@@ -41,7 +41,7 @@ def run_warmup(servable: Servable, directory: str) -> None:
     metrics.warmup_latency.labels(label, "OK").observe((time.monotonic() - start_time) * 1e6)
 
 
-def _replay_request(servable: Servable, log_type: str, request: Any) -> None:
+def _replay_request(servable: Servable, log_type: str, request: Message) -> None:
     for task in getattr(request, "tasks", ()):
         task.model_spec.name = servable.name
     # With its own budget, a warm-up request cannot fail because the server is busy.

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import orjson
@@ -17,7 +17,7 @@ _PositiveInt = Annotated[int, msgspec.Meta(ge=1)]
 
 class _RerankRequest(RequestBody):
     query: str
-    documents: list[str | dict[str, Any]]
+    documents: list[str | dict[str, object]]
     model: str | None = None
     top_n: _PositiveInt | None = None
     max_tokens_per_doc: _PositiveInt | None = None
@@ -27,12 +27,12 @@ class _RerankRequest(RequestBody):
     return_documents: bool | None = None  # Jina's default is true.
 
 
-def format_error(error: ServingError) -> tuple[int, Any]:
-    """Returns the HTTP status, and a body with Cohere's `message` and Jina's `detail`."""
+def format_error(error: ServingError) -> tuple[int, object]:
+    """Returns the HTTP status, and `error` as Cohere's `message` and Jina's `detail`."""
     return get_http_status(error), {"message": error.message, "detail": error.message}
 
 
-async def _rerank_documents(request: ApiRequest) -> Any:
+async def _rerank_documents(request: ApiRequest) -> object:
     body, context = await request.convert_body(_RerankRequest), request.context
     servable = retrieval.select_model(request.registry, context, body.model, retrieval.is_reranker)
     texts = await context.offload(_get_document_texts, body)
@@ -50,7 +50,7 @@ async def _rerank_documents(request: ApiRequest) -> Any:
         )
     token_count = retrieval.sum_token_counts(token_counts, servable.metadata)
 
-    def build_result(rank: int) -> dict[str, Any]:
+    def build_result(rank: int) -> dict[str, object]:
         index = int(ranking.order[rank])
         result = {"index": index, "relevance_score": ranking.probabilities[index]}
         if body.return_documents is not False:
@@ -72,7 +72,7 @@ async def _rerank_documents(request: ApiRequest) -> Any:
 
 
 def _get_document_texts(body: _RerankRequest) -> list[str]:
-    """Returns each document's text. That of an object is its `rank_fields`, joined by newlines."""
+    """Returns the text of each of `body.documents`: its `rank_fields`, joined by newlines."""
     field_names, texts = list(dict.fromkeys(body.rank_fields or ["text"])), []
     for index, document in enumerate(body.documents):
         fields = {"text": document} if isinstance(document, str) else document

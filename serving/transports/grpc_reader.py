@@ -5,10 +5,9 @@ import contextlib
 import time
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import grpc
-from google.protobuf import message
+from google.protobuf.message import DecodeError, Message
 
 from keras_bert.serving import errors
 from keras_bert.serving.config import ServerConfig
@@ -38,13 +37,17 @@ class MessageReader:
         self._config = config
         upload_count = config.max_inflight_bytes // config.max_request_bytes
         self._upload_slots = asyncio.Semaphore(max(upload_count, _MIN_CONCURRENT_UPLOADS))
-        self._tasks: set[asyncio.Task[Any]] = set()  # The reads that finish off the loop.
+        self._tasks: set[asyncio.Task[object]] = set()  # The reads that finish off the loop.
 
-    async def read_message(self, call: Any, message_class: Any, reservation: Reservation) -> Any:
-        """Returns the request of the client-streaming `call`, and reserves its size.
+    async def read_message(
+        self, call: grpc.aio.ServicerContext, message_class: type[Message], reservation: Reservation
+    ) -> Message:
+        """Returns the request of the client-streaming `call`, and adds it to `reservation`.
 
         `call.read()` suspends once, until gRPC has the whole message, and then copies it into
         `bytes`. The coroutine is advanced by hand, so that the copy can run on another thread.
+        gRPC has no API for that. With a plain `await`, the copies of messages that arrive together
+        run consecutively on the loop, and delay small requests for the sum of their durations.
         """
         timeout = self._config.io_timeout_seconds
         async with self._upload_slots:
@@ -70,7 +73,7 @@ class MessageReader:
         return _accept_message(*task.result(), reservation)
 
 
-def _accept_message(request: Any, byte_count: int, reservation: Reservation) -> Any:
+def _accept_message(request: Message | None, byte_count: int, reservation: Reservation) -> Message:
     if request is None:
         raise errors.InvalidArgumentError("The request message is missing or cannot be parsed.")
     reservation.resize(byte_count)
@@ -78,9 +81,11 @@ def _accept_message(request: Any, byte_count: int, reservation: Reservation) -> 
 
 
 async def _finish_read_off_loop(
-    arrival: asyncio.Future[Any], read: Coroutine[Any, None, Any], message_class: Any
-) -> tuple[Any, int]:
-    def finish_and_pause() -> tuple[Any, int]:
+    arrival: asyncio.Future[object],
+    read: Coroutine[object, None, object],
+    message_class: type[Message],
+) -> tuple[Message | None, int]:
+    def finish_and_pause() -> tuple[Message | None, int]:
         start_time = time.thread_time()
         result = _finish_read(read, message_class)
         time.sleep((time.thread_time() - start_time) * _PAUSE_FRACTION)
@@ -90,9 +95,11 @@ async def _finish_read_off_loop(
     return await asyncio.get_running_loop().run_in_executor(_EXECUTOR, finish_and_pause)
 
 
-def _finish_read(read: Coroutine[Any, None, Any], message_class: Any) -> tuple[Any, int]:
-    """Returns the parsed message and its size, or `(None, 0)` if there is no valid one."""
-    with contextlib.suppress(grpc.aio.BaseError, message.DecodeError):
+def _finish_read(
+    read: Coroutine[object, None, object], message_class: type[Message]
+) -> tuple[Message | None, int]:
+    """Completes `read`. Returns a `message_class` and its size, or `(None, 0)` if invalid."""
+    with contextlib.suppress(grpc.aio.BaseError, DecodeError):
         try:
             read.send(None)
         except StopIteration as stop:

@@ -5,14 +5,15 @@ import functools
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import grpc
 from google.protobuf import message_factory
+from google.protobuf.message import Message
 from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from tensorflow_serving.apis import model_management_pb2, model_service_pb2, prediction_service_pb2
+from tensorflow_serving.apis.model_pb2 import ModelSpec
 
 from keras_bert.serving import errors, example_methods, methods, proto_fields
 from keras_bert.serving.memory_budget import Reservation
@@ -36,7 +37,7 @@ _INFERENCE_METHODS = {
 }
 _KEEPALIVE_INTERVAL_MS = 300_000
 
-Method = Callable[[Any, RequestContext], Awaitable[Any]]
+Method = Callable[[Message, RequestContext], Awaitable[Message | bytes]]
 
 
 class GrpcServer:
@@ -47,7 +48,7 @@ class GrpcServer:
         ssl_config: An `SSLConfig` message, or None for plain text.
     """
 
-    def __init__(self, middleware: RequestMiddleware, ssl_config: Any) -> None:
+    def __init__(self, middleware: RequestMiddleware, ssl_config: Message | None) -> None:
         self._middleware, self._ssl_config = middleware, ssl_config
         self._registry, self._config = middleware.registry, middleware.config
         self._reader = MessageReader(self._config)
@@ -80,8 +81,8 @@ class GrpcServer:
         """Closes the ports, and cancels the calls that remain after `grace_seconds`."""
         await self._server.stop(grace_seconds)
 
-    def _get_channel_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {
+    def _get_channel_options(self) -> dict[str, int | str]:
+        options: dict[str, int | str] = {
             "grpc.max_receive_message_length": self._config.max_request_bytes,
             "grpc.max_send_message_length": -1,
             "grpc.so_reuseport": 0,  # Otherwise a second server silently shares the port.
@@ -137,7 +138,12 @@ class GrpcServer:
             )
 
     async def _handle_call(
-        self, api: str, method: Method, request_class: Any, _: Any, call: Any
+        self,
+        api: str,
+        method: Method,
+        request_class: type[Message],
+        _: object,
+        call: grpc.aio.ServicerContext,
     ) -> bytes | None:
         timeout = call.time_remaining()
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -160,22 +166,25 @@ class GrpcServer:
         return None
 
     async def _run_inference(
-        self, function: Callable[..., Awaitable[Any]], request: Any, context: RequestContext
-    ) -> Any:
+        self,
+        function: Callable[..., Awaitable[Message | bytes]],
+        request: Message,
+        context: RequestContext,
+    ) -> Message | bytes:
         # In MultiInference, the first task selects the model.
         model_spec = _get_model_spec(next(iter(getattr(request, "tasks", [request])), None))
         return await function(
             self._registry.acquire_servable(model_spec, context), request, context
         )
 
-    async def _get_model_metadata(self, request: Any, context: RequestContext) -> Any:
+    async def _get_model_metadata(self, request: Message, context: RequestContext) -> Message:
         servable = self._registry.acquire_servable(_get_model_spec(request), context)
         return methods.get_model_metadata(servable, request.metadata_field)
 
-    async def _get_model_status(self, request: Any, context: RequestContext) -> Any:
+    async def _get_model_status(self, request: Message, context: RequestContext) -> Message:
         return self._registry.get_model_status(_get_model_spec(request), context)
 
-    async def _reload_config(self, request: Any, _: RequestContext) -> Any:
+    async def _reload_config(self, request: Message, _: RequestContext) -> Message:
         if not self._config.allow_reload_config:
             raise errors.ServingError(
                 "Reloading the config is disabled; start the server with --allow_reload_config.",
@@ -187,7 +196,7 @@ class GrpcServer:
         return model_management_pb2.ReloadConfigResponse(status={})
 
 
-def _get_model_spec(request: Any) -> Any:
+def _get_model_spec(request: Message | None) -> ModelSpec:
     if request is None or not request.HasField("model_spec"):
         raise errors.InvalidArgumentError("Missing ModelSpec")
     return request.model_spec

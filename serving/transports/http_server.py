@@ -9,7 +9,6 @@ import re
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
 
 from aiohttp import web
 
@@ -29,7 +28,7 @@ from keras_bert.serving.transports.routing import ApiRequest, Route
 from keras_bert.utils.errors import InputError
 
 # Each module has `ROUTES` and `format_error`. TF Serving's is last, as it has a catch-all route.
-_APIS: list[Any] = [openai_api, tei_api, cohere_api, tf_serving_api]
+_APIS = [openai_api, tei_api, cohere_api, tf_serving_api]
 _CORS_HEADERS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Allow-Methods": "GET, POST",
@@ -38,7 +37,7 @@ _CORS_HEADERS = {
 _BLOCK_BYTES = 256 << 10  # A larger reply is streamed in blocks of about this size.
 _HANDLER_SHUTDOWN_SECONDS = 0.1
 
-ErrorFormatter = Callable[[errors.ServingError], tuple[int, Any]]
+ErrorFormatter = Callable[[errors.ServingError], tuple[int, object]]
 
 
 class HttpServer:
@@ -170,9 +169,9 @@ class HttpServer:
         return body
 
     async def _send_reply(
-        self, request: web.Request, reply: Any, context: RequestContext
+        self, request: web.Request, reply: object, context: RequestContext
     ) -> web.StreamResponse:
-        """Returns a small reply whole, and streams a large one as the client reads it."""
+        """Returns a small `reply` whole, and streams a large one as the client reads it."""
         chunks = json_writer.generate_chunks(reply)
         block = await context.offload(_read_block, chunks)
         if len(block) < _BLOCK_BYTES:
@@ -195,7 +194,7 @@ class HttpServer:
 
 
 def _read_block(chunks: Iterator[bytes]) -> bytes:
-    """Joins chunks up to at least `_BLOCK_BYTES`. A shorter result is the last."""
+    """Joins `chunks` up to at least `_BLOCK_BYTES`. A shorter result is the last."""
     block = bytearray()
     for chunk in chunks:
         block += chunk
@@ -204,7 +203,7 @@ def _read_block(chunks: Iterator[bytes]) -> bytes:
     return bytes(block)
 
 
-def _create_response(status: int, document: Any) -> web.Response:
+def _create_response(status: int, document: object) -> web.Response:
     body = json_writer.serialize_value(document)
     return web.Response(body=body, status=status, content_type="application/json")
 

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import orjson
@@ -20,19 +19,19 @@ class LazyList:
         build_item: Returns the item at an index.
     """
 
-    def __init__(self, length: int, item_size: int, build_item: Callable[[int], Any]) -> None:
+    def __init__(self, length: int, item_size: int, build_item: Callable[[int], object]) -> None:
         self.shape, self._build_item = (length, item_size), build_item
 
-    def __getitem__(self, indices: slice) -> list[Any]:
+    def __getitem__(self, indices: slice) -> list[object]:
         return [self._build_item(index) for index in range(self.shape[0])[indices]]
 
 
-def serialize_value(value: Any) -> bytes:
-    """Serializes a small value in one call. It may contain arrays, NumPy scalars and `bytes`."""
+def serialize_value(value: object) -> bytes:
+    """Serializes a small `value`, which may contain arrays, NumPy scalars and `bytes`."""
     return orjson.dumps(value, default=_convert_value)
 
 
-def generate_chunks(value: Any) -> Iterator[bytes]:
+def generate_chunks(value: object) -> Iterator[bytes]:
     """Serializes `value` in chunks of bounded size.
 
     Dictionaries are traversed. An array, `PaddedOutput` or `LazyList` is written about
@@ -59,7 +58,7 @@ def generate_chunks(value: Any) -> Iterator[bytes]:
         yield serialize_value(value)
 
 
-def _convert_value(value: Any) -> Any:
+def _convert_value(value: bytes | np.ndarray) -> object:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if value.dtype == object:

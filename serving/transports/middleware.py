@@ -78,9 +78,10 @@ class RequestMiddleware:
 
     @contextlib.contextmanager
     def track_request(self, info: RequestInfo, context: RequestContext) -> Iterator[None]:
-        """Encloses one request. Every exception other than cancellation becomes a `ServingError`.
+        """Authenticates and records the request that `info` describes.
 
-        On exit, the model version that the request retains is released.
+        Every exception other than cancellation becomes a `ServingError`. On exit, the model version
+        that `context` retains is released.
         """
         start_time, code = time.monotonic(), StatusCode.OK
         self.request_count += 1

@@ -1,7 +1,7 @@
 """OpenAI's embeddings and model list APIs."""
 
 import base64
-from typing import Any, Literal
+from typing import Literal
 
 from keras_bert.serving import retrieval
 from keras_bert.serving.errors import InvalidArgumentError, ServingError
@@ -24,7 +24,7 @@ class _EmbeddingRequest(RequestBody):
     ) = None
 
 
-def format_error(error: ServingError) -> tuple[int, Any]:
+def format_error(error: ServingError) -> tuple[int, object]:
     """Returns the HTTP status and body for `error`."""
     status = get_http_status(error)
     error_type = "invalid_request_error" if status < 500 else "server_error"
@@ -32,13 +32,13 @@ def format_error(error: ServingError) -> tuple[int, Any]:
     return status, {"error": details}
 
 
-def describe_model(name: str, servable: Servable) -> dict[str, Any]:
+def describe_model(name: str, servable: Servable) -> dict[str, object]:
     """Returns OpenAI's model object for `servable`, under the id `name`."""
     created = int(servable.load_time)
     return {"id": name, "object": "model", "created": created, "owned_by": "keras-bert"}
 
 
-async def _list_models(request: ApiRequest) -> Any:
+async def _list_models(request: ApiRequest) -> object:
     registry, models = request.registry, []
     for name in dict.fromkeys([*registry.models, registry.config.model_id]):
         model = registry.models.get(registry.resolve_name(name))
@@ -57,7 +57,7 @@ def _get_prompt_name(body: _EmbeddingRequest, servable: Servable) -> str | None:
     return embedding_options.get_retrieval_prompt_name(servable.metadata.settings, role)
 
 
-async def _create_embeddings(request: ApiRequest) -> Any:
+async def _create_embeddings(request: ApiRequest) -> object:
     body, context = await request.convert_body(_EmbeddingRequest), request.context
     servable = retrieval.select_model(request.registry, context, body.model, retrieval.is_embedder)
     prompt_name = _get_prompt_name(body, servable)
@@ -67,7 +67,7 @@ async def _create_embeddings(request: ApiRequest) -> Any:
     token_count = await retrieval.count_input_tokens(servable, context, inputs, prompt_name)
     use_base64 = body.encoding_format == "base64"
 
-    def build_embedding(index: int) -> dict[str, Any]:
+    def build_embedding(index: int) -> dict[str, object]:
         return {
             "object": "embedding",
             "index": index,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -43,7 +43,7 @@ class ApiRequest:
     """
 
     http_request: web.Request
-    document: dict[str, Any]
+    document: dict[str, object]
     registry: ModelRegistry
     context: RequestContext
 
@@ -74,7 +74,7 @@ class Route(NamedTuple):
     method: str
     path: str
     api: str
-    handler: Callable[[ApiRequest], Awaitable[Any]]
+    handler: Callable[[ApiRequest], Awaitable[object]]
     query_parameters: tuple[str, ...] = ()
 
 

@@ -1,6 +1,6 @@
 """The API of text-embeddings-inference (TEI), which huggingface_hub's `InferenceClient` calls."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from grpc import StatusCode
@@ -57,7 +57,7 @@ class _SimilarityRequest(RequestBody):
     model: str | None = None
 
 
-def format_error(error: errors.ServingError) -> tuple[int, Any]:
+def format_error(error: errors.ServingError) -> tuple[int, object]:
     """Returns the HTTP status and body for `error`."""
     default = (
         get_http_status(error),
@@ -109,7 +109,7 @@ async def _rerank_texts(request: ApiRequest) -> LazyList:
     _check_truncation(servable, ranking.truncated, body)
     scores = ranking.logits if body.raw_scores else ranking.probabilities
 
-    def build_result(rank: int) -> dict[str, Any]:
+    def build_result(rank: int) -> dict[str, object]:
         index = int(ranking.order[rank])
         text = {"text": body.texts[index]} if body.return_text else {}
         return {"index": index, **text, "score": scores[index]}
@@ -118,8 +118,8 @@ async def _rerank_texts(request: ApiRequest) -> LazyList:
     return LazyList(len(scores), item_size, build_result)
 
 
-async def _dispatch_by_body(request: ApiRequest) -> Any:
-    """Handles the root path, to which `InferenceClient` sends every task."""
+async def _dispatch_by_body(request: ApiRequest) -> object:
+    """Routes `request` by its fields, as `InferenceClient` sends every task to the root path."""
     if "query" in request.document:
         return await _rerank_texts(request)
     if isinstance(request.document.get("inputs"), dict):
@@ -127,7 +127,7 @@ async def _dispatch_by_body(request: ApiRequest) -> Any:
     return await _embed_inputs(request)
 
 
-async def _get_info(request: ApiRequest) -> dict[str, Any]:
+async def _get_info(request: ApiRequest) -> dict[str, object]:
     name = request.http_request.query.get("model")
     servable = retrieval.select_model(request.registry, request.context, name)
     metadata, config = servable.metadata, servable.config
@@ -135,7 +135,7 @@ async def _get_info(request: ApiRequest) -> dict[str, Any]:
         retrieval.is_embedder(servable) or retrieval.is_classifier(servable)
     ):
         raise errors.ModelTypeError(f"The model {servable.name} is no embedder or classifier.")
-    model_type: dict[str, Any]
+    model_type: dict[str, object]
     if retrieval.is_embedder(servable):
         model_type = {"embedding": {"pooling": metadata.settings["pooling"]}}
     else:

@@ -1,9 +1,8 @@
 """TF Serving's REST API."""
 
-from typing import Any
-
 import numpy as np
 from google.protobuf import json_format
+from google.protobuf.message import Message
 from tensorflow_serving.apis import (
     classification_pb2,
     get_model_metadata_pb2,
@@ -40,12 +39,12 @@ class _ExampleRequest(_SignatureRequest):
     context: object = None
 
 
-def format_error(error: ServingError) -> tuple[int, Any]:
+def format_error(error: ServingError) -> tuple[int, object]:
     """Returns the HTTP status and body for `error`."""
     return get_http_status(error), {"error": error.message}
 
 
-async def _get_status(request: ApiRequest) -> Any:
+async def _get_status(request: ApiRequest) -> object:
     if ":" in request.http_request.rel_url.raw_path:  # A method such as `:predict` needs POST.
         await _reject_request(request)
     model_spec = _get_model_spec(request)
@@ -57,7 +56,7 @@ async def _get_status(request: ApiRequest) -> Any:
     return reply
 
 
-async def _get_metadata(request: ApiRequest) -> Any:
+async def _get_metadata(request: ApiRequest) -> object:
     response = methods.get_model_metadata(_acquire_servable(request), ["signature_def"])
     signatures = get_model_metadata_pb2.SignatureDefMap()
     response.metadata["signature_def"].Unpack(signatures)
@@ -67,7 +66,7 @@ async def _get_metadata(request: ApiRequest) -> Any:
     }
 
 
-async def _run_predict(request: ApiRequest) -> Any:
+async def _run_predict(request: ApiRequest) -> object:
     body, context = await request.convert_body(_PredictRequest), request.context
     name, servable = _get_signature_name(body), _acquire_servable(request)
     if name not in servable.signatures:
@@ -82,30 +81,32 @@ async def _run_predict(request: ApiRequest) -> Any:
     return tf_serving_json.format_outputs(outputs, use_rows)
 
 
-async def _run_classify(request: ApiRequest) -> Any:
+async def _run_classify(request: ApiRequest) -> object:
     servable, message = await _read_examples(request, classification_pb2.ClassificationRequest)
     response = await example_methods.run_classify(servable, message, request.context)
     rows = response.result.classifications
 
-    def build_row(index: int) -> Any:
+    def build_row(index: int) -> object:
         return [[entry.label, np.float32(entry.score)] for entry in rows[index].classes]
 
     return {"results": LazyList(len(rows), 2 * len(rows[0].classes), build_row)}
 
 
-async def _run_regress(request: ApiRequest) -> Any:
+async def _run_regress(request: ApiRequest) -> object:
     servable, message = await _read_examples(request, regression_pb2.RegressionRequest)
     response = await example_methods.run_regress(servable, message, request.context)
     rows = response.result.regressions
     return {"results": LazyList(len(rows), 1, lambda i: np.float32(rows[i].value))}
 
 
-async def _reject_request(request: ApiRequest) -> Any:
+async def _reject_request(request: ApiRequest) -> None:
     http_request = request.http_request
     raise InvalidArgumentError(f"Malformed request: {http_request.method} {http_request.raw_path}")
 
 
-async def _read_examples(request: ApiRequest, message_class: Any) -> tuple[Servable, Any]:
+async def _read_examples(
+    request: ApiRequest, message_class: type[Message]
+) -> tuple[Servable, Message]:
     body = await request.convert_body(_ExampleRequest)
     message = message_class(model_spec={"signature_name": _get_signature_name(body)})
     servable = _acquire_servable(request)
@@ -122,7 +123,7 @@ def _get_signature_name(body: _SignatureRequest) -> str:
     return name
 
 
-def _get_model_spec(request: ApiRequest) -> Any:
+def _get_model_spec(request: ApiRequest) -> model_pb2.ModelSpec:
     parameters = request.http_request.match_info
     model_spec = model_pb2.ModelSpec(name=encode_utf8(parameters["name"]))
     if "version" in parameters:
@@ -136,7 +137,7 @@ def _acquire_servable(request: ApiRequest) -> Servable:
     return request.registry.acquire_servable(_get_model_spec(request), request.context)
 
 
-def _convert_message(message: Any) -> dict[str, Any]:
+def _convert_message(message: Message) -> dict[str, object]:
     return json_format.MessageToDict(
         message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )

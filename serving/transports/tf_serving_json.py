@@ -3,11 +3,12 @@
 import base64
 import binascii
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from grpc import StatusCode
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow_serving.apis.input_pb2 import Input
 
 from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.tensors import CHUNK_ELEMENTS, Arrays, Output, Outputs
@@ -17,7 +18,7 @@ from keras_bert.serving.transports.json_writer import LazyList
 _JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}, "b": {bool}}
 
 
-def read_inputs(instances: object, inputs: object, signature: Any) -> Arrays:
+def read_inputs(instances: object, inputs: object, signature: SignatureDef) -> Arrays:
     """Returns the inputs of `signature`, given as rows (`instances`) or columns (`inputs`)."""
     specs = signature.inputs
     if instances is not None and inputs is not None:
@@ -49,8 +50,8 @@ def read_inputs(instances: object, inputs: object, signature: Any) -> Arrays:
     }
 
 
-def format_outputs(outputs: Outputs, use_rows: bool) -> dict[str, Any]:
-    """Returns the reply to a predict request, in row form if `use_rows` and else in columns."""
+def format_outputs(outputs: Outputs, use_rows: bool) -> dict[str, object]:
+    """Returns the predict reply for `outputs`, as rows if `use_rows` and else as columns."""
     row_counts = {output.shape[:1] for output in outputs.values()}
     if use_rows and (len(row_counts) != 1 or () in row_counts):
         raise InvalidArgumentError(
@@ -63,14 +64,14 @@ def format_outputs(outputs: Outputs, use_rows: bool) -> dict[str, Any]:
     if not use_rows:
         return {key: columns}
 
-    def build_row(index: int) -> dict[str, Any]:
+    def build_row(index: int) -> dict[str, object]:
         return {name: column[index : index + 1][0] for name, column in columns.items()}
 
     row_size = sum(math.prod(output.shape[1:]) for output in outputs.values())
     return {key: LazyList(row_counts.pop()[0], row_size, build_row)}
 
 
-def read_examples(examples: object, context: object, input_message: Any) -> None:
+def read_examples(examples: object, context: object, input_message: Input) -> None:
     """Writes a classify or regress request's `examples` and `context` to `input_message`."""
     if not isinstance(examples, list) or not examples:
         raise InvalidArgumentError("'examples' must be a list with at least one object.")
@@ -82,11 +83,11 @@ def read_examples(examples: object, context: object, input_message: Any) -> None
         _write_example(example, example_list.examples.add())
 
 
-def _has_named_inputs(value: Any) -> bool:
+def _has_named_inputs(value: object) -> bool:
     return isinstance(value, dict) and value.keys() != {"b64"}
 
 
-def _transpose_instances(instances: Any, names: list[str]) -> dict[str, Any]:
+def _transpose_instances(instances: object, names: list[str]) -> dict[str, object]:
     if not isinstance(instances, list) or not instances:
         raise InvalidArgumentError("No values in 'instances' array")
     if len(names) == 1 and not _has_named_inputs(instances[0]):
@@ -99,7 +100,7 @@ def _transpose_instances(instances: Any, names: list[str]) -> dict[str, Any]:
     return {name: [instance[name] for instance in instances] for name in names}
 
 
-def _convert_to_array(value: Any, name: str, dtype: tf.DType) -> np.ndarray:
+def _convert_to_array(value: object, name: str, dtype: tf.DType) -> np.ndarray:
     if dtype in (tf.bfloat16, tf.float16) or dtype.is_complex:
         message = f"REST does not support {dtype.name} ({name})."
         raise ServingError(message, StatusCode.UNIMPLEMENTED)
@@ -124,7 +125,7 @@ def _convert_to_array(value: Any, name: str, dtype: tf.DType) -> np.ndarray:
     return array.reshape(shape)
 
 
-def _convert_to_bytes(value: Any, type_message: str) -> bytes:
+def _convert_to_bytes(value: object, type_message: str) -> bytes:
     if isinstance(value, str):
         return value.encode()
     if not isinstance(value, dict) or not isinstance(value.get("b64"), str) or len(value) > 1:
@@ -135,7 +136,7 @@ def _convert_to_bytes(value: Any, type_message: str) -> bytes:
         raise InvalidArgumentError("Unable to base64 decode a value.") from None
 
 
-def _format_column(name: str, output: Output) -> Any:
+def _format_column(name: str, output: Output) -> object:
     if output.dtype != object:
         if output.dtype.kind not in _JSON_TYPES or output.dtype == np.float16:
             raise InvalidArgumentError(
@@ -151,7 +152,7 @@ def _format_column(name: str, output: Output) -> Any:
     return LazyList(len(output), row_size, lambda index: encode(output[index : index + 1])[0])
 
 
-def _write_example(features: Any, example: Any) -> None:
+def _write_example(features: object, example: tf.train.Example) -> None:
     if not isinstance(features, dict):
         raise InvalidArgumentError("An example must be a JSON object.")
     example.SetInParent()
