@@ -10,6 +10,7 @@ import urllib.parse
 import urllib.request
 
 import grpc
+import pytest
 import tensorflow as tf
 from prometheus_client.parser import text_string_to_metric_families
 from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, prediction_service_pb2_grpc
@@ -20,6 +21,8 @@ from keras_bert.serving import metrics
 TIMEOUT_SECONDS = 120
 PREDICT_METHOD = "/tensorflow.serving.PredictionService/Predict"
 PREDICT_PATH = "/v1/models/default:predict"
+# Warm-up optimizes the graph of every signature. The shared `endpoint` fixture covers it.
+NO_WARMUP = {"enable_model_warmup": False}
 
 
 class Endpoint:
@@ -74,6 +77,11 @@ def start_server(**fields):
         endpoint = Endpoint(server.address, server.rest_url, server)
         with endpoint.channel:
             yield endpoint
+
+
+def configure_server(**fields):
+    """Marks a test whose `generic_endpoint` gets `fields` of `ServerConfig`."""
+    return pytest.mark.parametrize("generic_endpoint", [fields], indirect=True, ids=["server"])
 
 
 def build_predict_request(texts=None, name="default", signature="", **inputs):

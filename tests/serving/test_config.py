@@ -16,12 +16,8 @@ from keras_bert.layers import packing
 from keras_bert.serving import Client, ServerConfig, config_files, servable
 from tests import tiny
 from tests.serving import helpers
-from tests.serving.helpers import start_server
+from tests.serving.helpers import NO_WARMUP, configure_server, start_server
 from tests.tasks import test_early_exit as early_exit
-
-
-def configure_server(**fields):
-    return pytest.mark.parametrize("generic_endpoint", [fields], indirect=True, ids=["server"])
 
 
 @pytest.mark.parametrize(
@@ -148,7 +144,7 @@ def test_exit_threshold_applies_to_models_with_exit_heads(tmp_path, base_path):
     export_directory = export.save(task, tmp_path / "export", runtime="tensorflow")
     config_path = tmp_path / "models.config"
     config_path.write_text(helpers.format_model_config(default=export_directory, other=base_path))
-    with start_server(model_config_file=config_path, exit_threshold=1) as endpoint:
+    with start_server(model_config_file=config_path, exit_threshold=1, **NO_WARMUP) as endpoint:
         assert endpoint.predict(name="other", x=[1.0]).outputs["y"].float_val == [2]
         logits = early_exit.get_logits(Client(endpoint.address))
     expected, exits = early_exit.compute_reference_logits(directory, task, 1)

@@ -21,7 +21,14 @@ from keras_bert.serving import methods
 from keras_bert.serving.transports import grpc_reader, json_reader, json_writer
 from tests import tiny
 from tests.serving import helpers
-from tests.serving.helpers import PREDICT_PATH, TIMEOUT_SECONDS, start_server, wait_until
+from tests.serving.helpers import (
+    NO_WARMUP,
+    PREDICT_PATH,
+    TIMEOUT_SECONDS,
+    configure_server,
+    start_server,
+    wait_until,
+)
 
 MEBIBYTE = 1 << 20
 LONG_TEXT = "Ada lived in London. " * 5000
@@ -30,13 +37,9 @@ PADDED_TOKENIZE_BODY = {"signature_name": "tokenize", "inputs": ["a, " * 1000] +
 LARGE_REPLY_BODY = {"signature_name": "zeros", "inputs": [8, MEBIBYTE]}  # 32 MiB of float32.
 
 
-def configure_server(**fields):
-    return pytest.mark.parametrize("generic_endpoint", [fields], indirect=True, ids=["server"])
-
-
 @pytest.fixture(scope="module")
 def tagger_endpoint(get_export_directory):
-    fields = {"max_batch_tokens": 512, "max_reply_bytes": 16 * MEBIBYTE}
+    fields = {"max_batch_tokens": 512, "max_reply_bytes": 16 * MEBIBYTE} | NO_WARMUP
     with start_server(model_base_path=get_export_directory("tag"), **fields) as endpoint:
         yield endpoint
 
@@ -103,6 +106,7 @@ def test_long_text_stops_when_caller_disconnects(tagger_endpoint, gated_micro_ba
 def test_idle_server_never_rejects_sequential_client(get_export_directory):
     generator = random.Random(0)
     fields = {"max_batch_tokens": 256, "max_enqueued_batches": 1, "max_inflight_bytes": 1024}
+    fields |= NO_WARMUP
     with start_server(model_base_path=get_export_directory("embed"), **fields) as endpoint:
         for _ in range(15):
             row_count, word_count = (

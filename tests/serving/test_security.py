@@ -36,6 +36,7 @@ def pem_directory(tmp_path_factory):
 def mutual_tls_endpoint(get_export_directory, pem_directory):
     with start_server(
         model_base_path=get_export_directory("classify"),
+        enable_model_warmup=False,
         ssl_config_file=pem_directory / "mutual.config",
     ) as endpoint:
         yield endpoint

@@ -51,10 +51,11 @@ def expected_records(models):
 
 
 @pytest.fixture(scope="module")
-def export_directory(models, tmp_path_factory):
+def export_directory(models, get_export_directory, tmp_path_factory):
     directory = tmp_path_factory.mktemp("signatures")
-    for name, model in models.items():
-        export.save(model, directory / name, runtime="tensorflow")
+    (directory / "choice").symlink_to(get_export_directory("multiple_choice").parent)
+    for name in ("priced", "spans"):
+        export.save(models[name], directory / name, runtime="tensorflow")
     config_text = helpers.format_model_config(**{name: directory / name for name in models})
     (directory / "models.config").write_text(config_text)
     return directory

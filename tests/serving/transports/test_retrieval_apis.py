@@ -13,7 +13,7 @@ import keras_bert
 from keras_bert.serving import errors
 from keras_bert.serving.transports import tei_api
 from tests import tiny
-from tests.serving.helpers import start_server
+from tests.serving.helpers import NO_WARMUP, start_server
 
 MODEL_ID = "team/embedder"
 QUERY, TEXTS = "where did ada live?", tiny.TEXTS
@@ -22,7 +22,9 @@ LONG_TEXT = "blue " * 100
 
 @pytest.fixture(scope="module")
 def embedder_endpoint(get_export_directory):
-    with start_server(model_base_path=get_export_directory("embed"), model_id=MODEL_ID) as endpoint:
+    with start_server(
+        model_base_path=get_export_directory("embed"), model_id=MODEL_ID, **NO_WARMUP
+    ) as endpoint:
         yield endpoint
 
 
