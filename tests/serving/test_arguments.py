@@ -1,5 +1,6 @@
 """Every request field, flag and config-file field takes effect or is rejected by name."""
 
+import dataclasses
 import shutil
 
 import grpc
@@ -9,6 +10,7 @@ import scipy.special
 from tensorflow_serving.apis import get_model_status_pb2, model_management_pb2
 
 from keras_bert import InputError
+from keras_bert.export import layout
 from keras_bert.serving import Server, ServerConfig, servable
 from tests import tiny
 from tests.serving import helpers
@@ -214,6 +216,15 @@ def test_flag_that_applies_to_no_model_is_rejected(base_path, fields):
         start_server(model_base_path=base_path, **fields),
     ):
         pass
+
+
+def test_task_of_multi_task_export_is_rejected(run, base_path, get_task):
+    metadata = get_task("embed").metadata
+    metadata = dataclasses.replace(metadata, task="multi_task", tasks={"vectors": metadata})
+    (base_path / "1/assets.extra").mkdir()
+    (base_path / "1" / layout.METADATA_FILE).write_text(metadata.to_json())
+    with pytest.raises(InputError, match="--task does not apply"):
+        run("serve", model=base_path, task="vectors", port=0)
 
 
 def test_inter_op_parallelism_limits_concurrent_batches(get_export_directory):
