@@ -222,7 +222,7 @@ async def _build_inputs(
     assert servable.metadata
     if values == []:
         raise EmptyInputError("The list of inputs must not be empty.")
-    item_types = {str}
+    item_types: set[type] = {str}
     if not isinstance(values, str):
         item_types = await context.offload(lambda: {type(value) for value in values})
     if len(item_types) > 1:

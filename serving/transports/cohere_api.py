@@ -79,7 +79,7 @@ def _get_document_texts(body: _RerankRequest) -> list[str]:
         for name in field_names:
             if not isinstance(fields.get(name), str):
                 raise InvalidArgumentError(f"documents[{index}] has no string field {name!r}.")
-        texts.append("\n".join(fields[name] for name in field_names))
+        texts.append("\n".join(str(fields[name]) for name in field_names))
     return texts
 
 

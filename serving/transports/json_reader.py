@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Sized
+from typing import BinaryIO, cast
 
 import rapidjson
 
@@ -34,7 +35,8 @@ def parse_document(
     decoder.reservation = reservation
     decoder.max_bytes = _MAX_PARSED_SIZE_RATIO * config.max_request_bytes
     try:
-        document = decoder(_BodyStream(body, reservation), chunk_size=_CHUNK_BYTES)
+        stream = cast(BinaryIO, _BodyStream(body, reservation))  # Only `read` is called.
+        document = decoder(stream, chunk_size=_CHUNK_BYTES)
         _check_depth(document, config.max_json_depth)
     except RecursionError:
         message = f"JSON Parse error: more than {config.max_json_depth} levels (--max_json_depth)."

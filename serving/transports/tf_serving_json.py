@@ -107,9 +107,10 @@ def _convert_to_array(value: object, name: str, dtype: tf.DType) -> np.ndarray:
     shape, items = [], [value]
     while items and isinstance(items[0], list):
         shape.append(len(items[0]))
-        if any(not isinstance(item, list) or len(item) != shape[-1] for item in items):
+        rows = [item for item in items if isinstance(item, list) and len(item) == shape[-1]]
+        if len(rows) < len(items):
             raise InvalidArgumentError(f"The nested lists of {name} have different lengths.")
-        items = [child for item in items for child in item]
+        items = [child for row in rows for child in row]
     type_message = f"A JSON value of {name} is not of expected type: {dtype.name}"
     array = np.empty(len(items), dtype.as_numpy_dtype)
     for start in range(0, len(items), CHUNK_ELEMENTS):
@@ -136,7 +137,7 @@ def _convert_to_bytes(value: object, type_message: str) -> bytes:
         raise InvalidArgumentError("Unable to base64 decode a value.") from None
 
 
-def _format_column(name: str, output: Output) -> object:
+def _format_column(name: str, output: Output) -> Output | LazyList:
     if output.dtype != object:
         if output.dtype.kind not in _JSON_TYPES or output.dtype == np.float16:
             raise InvalidArgumentError(
