@@ -78,7 +78,6 @@ def _configure_logging(options: flags.FlagValues) -> None:
 
 
 def _read_server_config(options: flags.FlagValues) -> ServerConfig:
-    from keras_bert import export
     from keras_bert.workflows import model_loading
 
     config = flag_definitions.read_config(options, ServerConfig)
@@ -93,10 +92,6 @@ def _read_server_config(options: flags.FlagValues) -> ServerConfig:
             "`model_config_file`."
         )
     directory = model_loading.get_export_directory(model_config)
-    if model_config.task and model_config.task in export.describe(directory).tasks:
-        raise InputError(
-            "`task` does not apply to a multi-task export: each request selects its task."
-        )
     model_id = config.model_id or options.model
     return dataclasses.replace(config, model_base_path=directory, model_id=model_id)
 

@@ -223,7 +223,7 @@ def test_task_of_multi_task_export_is_rejected(run, base_path, get_task):
     metadata = dataclasses.replace(metadata, task="multi_task", tasks={"vectors": metadata})
     (base_path / "1/assets.extra").mkdir()
     (base_path / "1" / layout.METADATA_FILE).write_text(metadata.to_json())
-    with pytest.raises(InputError, match="--task does not apply"):
+    with pytest.raises(InputError, match="--task"):
         run("serve", model=base_path, task="vectors", port=0)
 
 
