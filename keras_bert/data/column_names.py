@@ -42,12 +42,13 @@ _STANDARD_NAMES = frozenset(
     for name in group
 )
 _MAX_NAME_LENGTH = 100
+_NON_ALPHANUMERIC = re.compile(r"[\W_]+")
 _DELIMITER = re.compile("[\t;,|]")
 
 
 def normalize_name(name: str) -> str:
     """Removes case, punctuation and spaces: "Sentence_1 " becomes "sentence1"."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return _NON_ALPHANUMERIC.sub("", name.casefold())
 
 
 def get_requested_names(config: DataConfig) -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 import re
 import unicodedata
@@ -81,7 +82,8 @@ def split_label_rows(
         is_multi_label: Whether a cell can have several labels.
         names: The label names, if known. Multi-hot positions are otherwise named "0", "1", ...
     """
-    rows = [split_labels(label, is_multi_label) for label in labels]
+    # Equal cells share one list.
+    rows = list(map(functools.cache(lambda label: split_labels(label, is_multi_label)), labels))
     width = len(names) or (len(rows[0]) if rows else 0)
     if not is_multi_label or width < 2:
         return rows

@@ -85,6 +85,8 @@ class Table:
 
     def get_text(self, row: Row, index: int) -> str:
         """Returns the cell at `index` as text. Null is the empty text."""
+        if type(value := row.cells.get(index)) is str and value.isascii():  # Most cells.
+            return value
         text = convert_to_text(self.get_value(row, index))
         if text is None:
             raise InvalidRowError(f"column {self.columns.get_name(index)!r} is not text")

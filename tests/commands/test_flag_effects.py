@@ -27,7 +27,6 @@ EXISTING_OUTPUT = {"output_file": "existing.jsonl"}
 # For each flag, a value that must change the outcome, and the other flags that it needs.
 COMMON_CASES = {
     **{name: (value, {}) for name, value in FIELD_PROBES.items()},
-    "offset_unit": ("utf16", {}),
     "skip_invalid": (True, {"input_file": "invalid.csv"}),
     "input_file": ("other.txt", {}),
     "output_file": ("other.jsonl", {}),

@@ -38,6 +38,7 @@ FIELD_PROBES = {
     "sentence_column": "absent",
     "ignore_columns": "0",
     "first_label_index": 1,
+    "offset_unit": "words_inclusive",
     "header": False,
     "quoted": False,
     "encoding": "utf-16-le",

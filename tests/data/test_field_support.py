@@ -11,7 +11,7 @@ from tests.data.samples import FIELD_PROBES, RECORDS_BY_READER, format_records
 
 FIELD_NAMES = [field.name for field in dataclasses.fields(DataConfig)]
 # These are tested where their effect shows: with invalid rows, and with a task's labels.
-CONDITIONAL_FIELDS = {"skip_invalid", "labels", "offset_unit"}
+CONDITIONAL_FIELDS = {"skip_invalid", "labels"}
 FILES = [
     *(
         (reader_class, name, format_records(name, [record] * 2))

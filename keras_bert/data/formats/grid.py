@@ -114,9 +114,9 @@ def _drop_repeated_headers(
     """Drops the headers inside a file that was concatenated from several."""
     keys = [normalize_name(name) for name in header]
     can_repeat = sum(map(bool, keys)) > 1
-    max_length = 2 * sum(map(len, header))
+    max_length = 2 * max(map(len, header)) + 2
     for line, cells in rows:
-        if can_repeat and sum(map(len, cells)) <= max_length:
+        if can_repeat and len(cells[0]) <= max_length and normalize_name(cells[0]) in keys:
             row_keys = [normalize_name(cell) for cell in cells]
             if row_keys == keys:
                 continue

@@ -102,8 +102,9 @@ def read_plain_texts(source: DataSource, split_pairs: bool) -> Iterator[TextExam
 
 def get_pair_text(table: Table, row: Row, indices: Sequence[int]) -> str | None:
     """Returns the second text. A JSON object may omit "text_pair" to be a single text."""
-    is_optional = list(indices) == [table.columns.find_column("textpair")]
-    if not indices or (is_optional and indices[0] not in row.cells):
+    if not indices:
+        return None
+    if indices[0] not in row.cells and list(indices) == [table.columns.find_column("textpair")]:
         return None
     return table.get_joined_text(row, indices)
 

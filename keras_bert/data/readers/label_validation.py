@@ -110,7 +110,7 @@ def _filter_by_class_label[T: TextExample](
 
     valid_examples = []
     for example, row in zip(examples, rows, strict=True):
-        error = next((errors[label] for label in row if label in errors), None)
+        error = next((errors[label] for label in row if label in errors), None) if errors else None
         if not is_multi_label and not row:
             error = f"the label is empty, which only the `problem_type` {labels.MULTI_LABEL} allows"
         elif not is_multi_label and len(row) > 1:

@@ -49,6 +49,8 @@ def get_label(table: Table, row: Row, indices: Sequence[int]) -> label_syntax.La
         flags = [(table.columns.get_name(index), table.get_text(row, index)) for index in indices]
         return tuple(name for name, flag in flags if _parse_flag(name, flag))
     value = table.get_value(row, indices[0])
+    if isinstance(value, str) and value.isascii() and "[" not in value:  # Most labels.
+        return value.strip()
     if isinstance(value, dict):  # Parquet has null for a key that only other rows have.
         items = [(_clean_label(name), flag) for name, flag in value.items() if flag is not None]
         return tuple(name for name, flag in items if _parse_flag(name, str(flag)))
