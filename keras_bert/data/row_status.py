@@ -41,7 +41,8 @@ def apply_status_columns(
         The accepted rows, and the indices of the verdict columns.
 
     Raises:
-        InputError: If the rows have unequal weights, or belong to several splits.
+        InputError: If the rows have unequal weights, belong to several splits, or have few
+            verdicts among other values.
     """
     verdict_indices = []
     for index in find_status_columns(columns):
@@ -54,6 +55,12 @@ def apply_status_columns(
         elif has_verdicts:
             verdict_indices.append(index)
             rows = list(_filter_by_verdict(source, name, _VERDICTS[key], rows, index))
+        elif key in _VERDICTS:
+            if rejections := [value for value in values if _VERDICTS[key].get(value) is False]:
+                raise InputError(
+                    f"{source.path}: the column {name!r} has the verdict {rejections[0]!r} among "
+                    f"other values; correct those, or pass `ignore_columns={name}` to use all rows."
+                )
         elif key in _WEIGHT_NAMES:
             if len({float(value) for value in set(values) if label_syntax.is_number(value)}) > 1:
                 raise InputError(

@@ -46,8 +46,14 @@ def test_reader_excludes_rejected_rows(name, column, values, write_file):
 
 
 def test_reader_keeps_rows_if_answer_is_no_verdict(write_file):
-    path = write_file("a.jsonl", format_jsonl(add_column("answer", ["pay", "ignore", "call"])))
+    path = write_file("a.jsonl", format_jsonl(add_column("answer", ["pay", "accept", "call"])))
     assert len(samples.read_labeled_rows(path)) == 3
+
+
+def test_reader_refuses_rejection_among_other_answers(write_file):
+    path = write_file("a.jsonl", format_jsonl(add_column("answer", ["pay", "ignore", "call"])))
+    with pytest.raises(InputError, match="`ignore_columns=answer`"):
+        samples.read_labeled_rows(path, skip_invalid=True)
 
 
 def test_reader_refuses_unknown_verdict(write_file):
