@@ -106,7 +106,7 @@ def check_fields_consulted(source: DataSource) -> None:
 def _detect_formats(
     config: DataConfig, inputs: Iterable[StrPath | None], default_format: FileFormat | None
 ) -> Iterator[FileFormat | None]:
-    for pattern in map(os.fspath, filter(None, inputs)):
+    for pattern in (os.fspath(item) for item in inputs if item):
         for path in [pattern] if pattern == streams.STANDARD_INPUT else streams.find_files(pattern):
             if is_remote(path) or os.path.isfile(path):
                 with open_source(path, config, default_format or config.get_default_format()) as f:

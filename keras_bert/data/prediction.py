@@ -9,9 +9,7 @@ from keras_bert.data import field_support, readers
 from keras_bert.data.readers import inputs, named_inputs
 from keras_bert.data.source import DataSource
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record
-
-CUSTOM_TASK_NAME = "custom"  # The task of an export of any other Keras model.
+from keras_bert.utils.model_metadata import CUSTOM_TASK_NAME, Arrays, ModelMetadata, Record
 
 # Large enough to sort and pack well, and small enough for results to arrive steadily.
 _MAX_BATCH_CHARACTERS = 100_000

@@ -22,8 +22,8 @@ RECORDS_BY_READER = {
     readers.RelatedTextReader: {"query": "a", "positive": "b"},
     readers.QuestionReader: {
         "question": "a",
-        "context": "b",
-        "answers": [{"text": "b", "answer_start": 0}],
+        "context": "a b",
+        "answers": [{"text": "b", "answer_start": 2}],
     },
 }
 # For each field, a value that changes how these records are read, unless the field is ignored.

@@ -63,6 +63,7 @@ def _find_uncalculated_cells(
         is_missing = value is None or (not value and cell.get("t") != "str")
         if is_missing or (has_placeholders and value == "0"):
             if formula.get("t") == "array":
-                yield Gap(*coordinates.range_boundaries(formula.attrib["ref"]), _UNCALCULATED)
+                left, top, right, bottom = coordinates.range_boundaries(formula.attrib["ref"])
+                yield Gap(left, top, right, bottom, _UNCALCULATED)
             else:
                 yield Gap(column, row, column, row, _UNCALCULATED)

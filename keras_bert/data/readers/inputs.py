@@ -160,7 +160,7 @@ def _read_table_documents(source: DataSource) -> Iterator[Document]:
             raise InvalidRowError("the id is empty")
         text = example.text if example.pair is None else f"{example.text}\n{example.pair}"
         title = ""
-        if title_index in row.cells and title_index not in indices[:-1]:
+        if title_index is not None and title_index in row.cells and title_index not in indices[:-1]:
             title = table.get_text(row, title_index)
         return Document(document_id or None, text, title, path=source.path, line=row.line)
 
