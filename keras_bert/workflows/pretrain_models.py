@@ -58,7 +58,7 @@ def _create_new_model(
             source = dataclasses.replace(source, vocab_file=path)
         if manifest and source.do_lower_case is None:
             source = dataclasses.replace(source, do_lower_case=manifest["do_lower_case"])
-        tokenizer = load_tokenizer(source)
+        tokenizer = load_tokenizer(dataclasses.replace(source, bert_config_file=None))
 
     if source.bert_config_file:
         encoder_config = conversion.read_bert_config(source.bert_config_file)
