@@ -138,10 +138,7 @@ class Segment:
         """
 
         def create_context(inputs: dict[str, tf.Tensor]) -> AttentionContext:
-            config, input_mask = self.stack.config, inputs["input_mask"]
-            rows = PaddedLayout(
-                input_mask, config.num_attention_heads, config.hidden_size, self.stack.dtype
-            )
+            rows = PaddedLayout(inputs["input_mask"], self.stack.dtype)
             # Rows are short enough for one product of all queries and keys.
             return AttentionContext(rows, inputs["position_ids"], output_attentions=True)
 

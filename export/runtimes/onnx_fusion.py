@@ -30,22 +30,24 @@ class _Pattern(NamedTuple):
 
 def add_fused_node(builder: GraphBuilder, tensor: tf.Tensor, config: EncoderConfig) -> bool:
     """Adds the fused op for `tensor` if it ends a known subgraph, and returns whether it does."""
-    for pattern in _trace_patterns(config.num_attention_heads, config.hidden_size):
+    layer_indices = range(config.num_hidden_layers)
+    head_counts = frozenset(len(config.get_head_indices(index)) for index in layer_indices)
+    for pattern in _trace_patterns(head_counts, config.head_size):
         bindings: dict[str, tf.Tensor] = {}
         if not _match_pattern(pattern.output, tensor, bindings):
             continue
         attributes = pattern.attributes
+        if "projections" in bindings:  # Constants match by value, so the head count is right.
+            projections, bias = map(get_value_name, (bindings["projections"], bindings["bias"]))
+            _add_row_attention(builder, projections, bias, get_value_name(tensor), attributes)
+            return True
         if "epsilon" in bindings:
             weights = [bindings[name] for name in ("gamma", "beta") if name in bindings]
             if any(weight.shape.rank != 1 for weight in weights):  # A residual, not an offset.
                 continue
             attributes = {"epsilon": float(tf.get_static_value(bindings.pop("epsilon")))}
         inputs = [get_value_name(bindings[n]) for n in pattern.parameter_names if n in bindings]
-        output = get_value_name(tensor)
-        if "projections" in bindings:
-            _add_row_attention(builder, inputs[0], inputs[1], output, attributes)
-        else:
-            builder.add_node(pattern.op_type, *inputs, output=output, **attributes)
+        builder.add_node(pattern.op_type, *inputs, output=get_value_name(tensor), **attributes)
         return True
     return False
 
@@ -53,7 +55,7 @@ def add_fused_node(builder: GraphBuilder, tensor: tf.Tensor, config: EncoderConf
 def _add_row_attention(
     builder: GraphBuilder, projections: str, bias: str, output: str, attributes: dict[str, Any]
 ) -> None:
-    """Adds attention on `[tokens, 3 * hidden_size]`, whose heads the op splits and merges."""
+    """Adds attention on `[tokens, 3 * heads * head_size]`, whose heads the op splits and merges."""
     batch_axis = builder.add_constant([0], np.int64)
     parts = [f"{output}_{name}" for name in ("query", "key", "value")]
     builder.add_split(builder.add_node("Unsqueeze", projections, batch_axis), 2, parts)
@@ -68,13 +70,18 @@ def _normalize_rows(x: tf.Tensor, gamma: tf.Tensor, epsilon: tf.Tensor) -> tf.Te
 
 
 @functools.cache
-def _trace_patterns(num_heads: int, hidden_size: int) -> list[_Pattern]:
-    """Returns the patterns. Of two that can end in the same op, the longer is first."""
-    head_shape = (1, num_heads, None, hidden_size // num_heads)
-    shapes: dict[str, Any] = dict.fromkeys(("query", "key", "value"), head_shape)
-    shapes |= dict.fromkeys(("x", "kernel", "projections"), (None, None))
+def _trace_patterns(head_counts: frozenset[int], head_size: int) -> list[_Pattern]:
+    """Returns the patterns for layers with any of `head_counts` heads of `head_size`.
 
-    def trace(function: Callable[..., tf.Tensor], op_type: str, **attributes: Any) -> _Pattern:
+    Of two patterns that can end in the same op, the longer is first.
+    """
+
+    def trace(
+        function: Callable[..., tf.Tensor], op_type: str, head_count: int = 1, **attributes: Any
+    ) -> _Pattern:
+        shapes: dict[str, Any] = {"x": (None, None), "kernel": (None, None)}
+        shapes |= dict.fromkeys(("query", "key", "value"), (1, head_count, None, head_size))
+        shapes["projections"] = (None, 3 * head_count * head_size)
         names = list(inspect.signature(function).parameters)
         with tf.Graph().as_default():
             inputs = [tf.compat.v1.placeholder(tf.float32, shapes.get(n), n) for n in names]
@@ -84,9 +91,11 @@ def _trace_patterns(num_heads: int, hidden_size: int) -> list[_Pattern]:
         return compute_attention(query, key, value, bias, 0, None)[0]
 
     def attend_to_row(projections: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        layout = SingleRowLayout(bias, num_heads, hidden_size)
-        query, key, value = layout.split_heads(projections)
-        return layout.merge_heads(attend(query, key, value, bias))
+        layout, head_count = SingleRowLayout(bias), projections.shape[1] // (3 * head_size)
+        query, key, value = layout.split_heads(projections, head_count)
+        outputs = attend(query, key, value, bias)
+        outputs.set_shape(query.shape)  # `bias` has no static shape here.
+        return layout.merge_heads(outputs)
 
     return [
         trace(lambda x, kernel, bias: tf.nn.bias_add(tf.matmul(x, kernel), bias), "Gemm"),
@@ -97,7 +106,7 @@ def _trace_patterns(num_heads: int, hidden_size: int) -> list[_Pattern]:
         trace(_normalize_rows, "LayerNormalization"),
         trace(lambda x: tf.nn.gelu(x), "Gelu", domain=MICROSOFT_DOMAIN),
         trace(lambda x: tf.nn.gelu(x, approximate=True), "FastGelu", domain=MICROSOFT_DOMAIN),
-        trace(attend_to_row, "Attention", q_num_heads=num_heads, kv_num_heads=num_heads),
+        *(trace(attend_to_row, "Attention", n, q_num_heads=n, kv_num_heads=n) for n in head_counts),
         trace(attend, "Attention"),
     ]
 

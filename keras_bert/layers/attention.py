@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from keras_bert.layers import attention_kernels
 from keras_bert.layers.attention_context import AttentionContext
+from keras_bert.layers.attention_scorers import DotProductScorer
 from keras_bert.layers.dense import Dense
 from keras_bert.layers.lora import LoRAAdapter
-from keras_bert.layers.position_encoding import apply_rotary_embedding
 
 # Up to these row lengths, one product of all queries and keys is the fastest form.
 _MAX_DENSE_LOCAL_LENGTH = 512
@@ -20,11 +20,12 @@ class SelfAttention(keras.layers.Layer):
     """Multi-head attention in which each token attends only to its own text.
 
     Args:
-        query_key_value: The fused input projection, with `3 * hidden_size` units.
+        query_key_value: The fused input projection, with `3 * head_count * head_size` units.
         projection: The output projection.
+        head_count: The number of attention heads.
+        scorer: Scores queries against keys.
         dropout_rate: The dropout rate of the attention probabilities.
         max_length: The largest row length to expect.
-        rotary_theta: The base of the rotary position embedding, or None for no such embedding.
         window_radius: The largest distance from a query to a key, or None for no limit.
 
     Call arguments:
@@ -42,23 +43,29 @@ class SelfAttention(keras.layers.Layer):
         self,
         query_key_value: Dense,
         projection: Dense,
+        head_count: int,
+        scorer: DotProductScorer,
         dropout_rate: float,
         max_length: int,
-        rotary_theta: float | None = None,
         window_radius: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.query_key_value, self.projection = query_key_value, projection
         self.dropout_rate, self.max_length = dropout_rate, max_length
-        self.rotary_theta, self.window_radius = rotary_theta, window_radius
+        self.head_count, self.scorer, self.window_radius = head_count, scorer, window_radius
         self.built = True
 
     def enable_lora(self, rank: int) -> None:
         """Adds an adapter of rank `rank` to the query and value projections."""
-        size = self.projection.kernel.shape[0]
+        projection_size, hidden_size = self.projection.kernel.shape
         self.query_key_value.lora = LoRAAdapter(
-            size, size, (True, False, True), rank, dtype=self.dtype_policy, name="lora"
+            hidden_size,
+            projection_size,
+            (True, False, True),
+            rank,
+            dtype=self.dtype_policy,
+            name="lora",
         )
 
     def call(
@@ -70,16 +77,14 @@ class SelfAttention(keras.layers.Layer):
         output_indices: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         layout, rate, radius = context.layout, self.dropout_rate, self.window_radius
-        query, key, value = layout.split_heads(self.query_key_value(hidden_states))
-        if self.rotary_theta is not None:
-            tables = context.get_rotary_tables(self.rotary_theta)
-            query, key = (apply_rotary_embedding(values, *tables) for values in (query, key))
+        query, key, value = layout.split_heads(self.query_key_value(hidden_states), self.head_count)
+        query, key = self.scorer.transform_factors(query, key, context)
 
         probabilities = None
         if self._uses_dense_scores(context):
-            bias = context.get_attention_bias(radius)
+            bias = self.scorer.add_bias(context.get_mask_bias(radius), query, key, context)
             if output_indices is not None and context.is_single_row:
-                query, bias = (tf.gather(each, output_indices, axis=2) for each in (query, bias))
+                query, bias = (tf.gather(x, output_indices, axis=2) for x in (query, bias))
                 output_indices = None
             outputs, probabilities = attention_kernels.compute_attention(
                 query, key, value, bias, rate, seed
@@ -99,7 +104,7 @@ class SelfAttention(keras.layers.Layer):
         return self.projection(outputs), probabilities
 
     def _uses_dense_scores(self, context: AttentionContext) -> bool:
-        if context.is_single_row or context.output_attentions or context.position_bias is not None:
+        if context.is_single_row or context.output_attentions or self.scorer.adds_bias:
             return True
         length = context.layout.row_length
         limit = _MAX_DENSE_GLOBAL_LENGTH if self.window_radius is None else _MAX_DENSE_LOCAL_LENGTH

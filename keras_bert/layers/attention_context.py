@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
 
 from keras_bert.layers.attention_layout import PaddedLayout, SingleRowLayout
 from keras_bert.layers.attention_mask import apply_window
-from keras_bert.layers.position_encoding import compute_rotary_tables
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,7 +22,6 @@ class AttentionContext:
         output_indices: `int32[outputs]`, the tokens that the last layer computes, or None for all.
         fused_layer_norm: Whether `LayerNorm` emits the op pattern that oneDNN fuses.
         output_attentions: Whether every layer must compute its full attention probabilities.
-        position_bias: `[1, heads, length, length]` to add to the scores; set by `LayerStack`.
     """
 
     layout: PaddedLayout
@@ -30,8 +29,7 @@ class AttentionContext:
     output_indices: tf.Tensor | None = None
     fused_layer_norm: bool = False
     output_attentions: bool = False
-    position_bias: tf.Tensor | None = None
-    _cache: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False)
+    _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def is_single_row(self) -> bool:
@@ -42,28 +40,24 @@ class AttentionContext:
         """An `int32[length]` whose differences are the relative positions within any one text."""
         return self.position_ids if self.is_single_row else tf.range(self.layout.row_length)
 
-    def get_attention_bias(self, window_radius: int | None) -> tf.Tensor:
-        """Returns the bias for scores of shape `[rows, heads, length, length]`.
+    def compute_once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Returns the result of the first `compute` that was given with `key`."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
+
+    def get_mask_bias(self, window_radius: int | None) -> tf.Tensor:
+        """Returns the `[rows, 1, length, length]` bias that hides other texts and padding.
 
         Args:
             window_radius: The largest distance from a query to a key, or None for no limit.
         """
-        key = ("bias", window_radius)
-        if key not in self._cache:
-            bias = self.layout.attention_bias
-            if window_radius is not None:
-                positions = self.column_positions
-                offsets = tf.reshape(positions, [1, 1, 1, -1]) - tf.reshape(positions, [-1, 1])
-                bias = apply_window(bias, offsets, window_radius)
-            self._cache[key] = bias if self.position_bias is None else bias + self.position_bias
-        return self._cache[key]
+        if window_radius is None:
+            return self.layout.attention_bias
 
-    def get_rotary_tables(self, theta: float) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns `compute_rotary_tables` of `position_ids` for the base `theta`."""
-        key = ("rotary", theta)
-        if key not in self._cache:
-            positions = self.layout.unflatten(tf.reshape(self.position_ids, [-1, 1]))
-            self._cache[key] = compute_rotary_tables(
-                tf.expand_dims(positions, 1), self.layout.head_size, theta
-            )
-        return self._cache[key]
+        def compute_bias() -> tf.Tensor:
+            positions = self.column_positions
+            offsets = tf.reshape(positions, [1, 1, 1, -1]) - tf.reshape(positions, [-1, 1])
+            return apply_window(self.layout.attention_bias, offsets, window_radius)
+
+        return self.compute_once(("window", window_radius), compute_bias)

@@ -99,5 +99,5 @@ def _partition_queries(row_length: tf.Tensor | int, max_block_size: int) -> tf.T
 def _concatenate_blocks(blocks: tf.Tensor, layout: PaddedLayout) -> tf.Tensor:
     """Maps `[rows, heads, blocks, block_size, head_size]` to `[rows, heads, length, head_size]`."""
     padded_length = tf.shape(blocks)[2] * tf.shape(blocks)[3]
-    shape = [layout.row_count, layout.num_heads, padded_length, layout.head_size]
+    shape = [layout.row_count, blocks.shape[1], padded_length, blocks.shape[4]]
     return tf.reshape(blocks, shape)[:, :, : layout.row_length]

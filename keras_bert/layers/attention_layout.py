@@ -13,22 +13,15 @@ class PaddedLayout:
 
     Args:
         input_mask: `int32[rows, length]`. Padding is 0, and the tokens of one text are equal.
-        num_heads: The number of attention heads.
-        hidden_size: The size of each token's vector.
         dtype: The dtype of attention scores.
     """
 
-    def __init__(self, input_mask: tf.Tensor, num_heads: int, hidden_size: int, dtype: str) -> None:
+    def __init__(self, input_mask: tf.Tensor, dtype: str) -> None:
         self.row_count, self.row_length = (
             tf.shape(input_mask)[axis] if size is None else size
             for axis, size in enumerate(input_mask.shape)
         )
         self.input_mask, self.dtype = input_mask, dtype
-        self.num_heads, self.hidden_size = num_heads, hidden_size
-
-    @property
-    def head_size(self) -> int:
-        return self.hidden_size // self.num_heads
 
     @functools.cached_property
     def attention_bias(self) -> tf.Tensor:
@@ -48,31 +41,32 @@ class PaddedLayout:
         """Maps indices of the form `row * length + column` to indices into `[tokens]`."""
         return flat_indices
 
-    def split_heads(self, values: tf.Tensor) -> list[tf.Tensor]:
-        """Splits `[tokens, 3 * hidden_size]` into three of `[rows, heads, length, head_size]`."""
-        shape = [self.row_count, self.row_length, 3 * self.num_heads, self.head_size]
+    def split_heads(self, values: tf.Tensor, head_count: int) -> list[tf.Tensor]:
+        """Splits `values`, `[tokens, 3 * head_count * head_size]`, into queries, keys and values.
+
+        Each has the shape `[rows, head_count, length, head_size]`.
+        """
+        head_size = values.shape[1] // (3 * head_count)
+        shape = [self.row_count, self.row_length, 3 * head_count, head_size]
         return tf.split(tf.transpose(tf.reshape(values, shape), [0, 2, 1, 3]), 3, axis=1)
 
     def merge_heads(self, values: tf.Tensor) -> tf.Tensor:
-        """Maps `[rows, heads, length, head_size]` to `[tokens, hidden_size]`."""
-        return tf.reshape(tf.transpose(values, [0, 2, 1, 3]), [-1, self.hidden_size])
+        """Maps `values`, `[rows, heads, length, head_size]`, to `[tokens, heads * head_size]`."""
+        size = values.shape[1] * values.shape[3]
+        return tf.reshape(tf.transpose(values, [0, 2, 1, 3]), [-1, size])
 
 
 class UnpaddedLayout(PaddedLayout):
     """Leaves padding out of the flat tokens, and gathers where `PaddedLayout` transposes."""
 
-    def __init__(self, input_mask: tf.Tensor, num_heads: int, hidden_size: int, dtype: str) -> None:
-        super().__init__(input_mask, num_heads, hidden_size, dtype)
+    def __init__(self, input_mask: tf.Tensor, dtype: str) -> None:
+        super().__init__(input_mask, dtype)
         is_token = tf.reshape(input_mask != 0, [-1])
         self._flat_indices = segment_ops.find_true_indices(is_token)
         # Padding repeats the preceding token, which has no effect because it is masked.
         token_indices = tf.maximum(tf.cumsum(tf.cast(is_token, tf.int32)) - 1, 0)
         self._token_indices = tf.reshape(token_indices, [self.row_count, self.row_length])
-        head_offsets = tf.reshape(tf.range(3 * num_heads), [3, 1, num_heads, 1])
-        self._split_indices = self._token_indices[:, None, :] * (3 * num_heads) + head_offsets
-        rows = self._flat_indices[:, None] // self.row_length
-        columns = self._flat_indices[:, None] % self.row_length
-        self._merge_indices = (rows * num_heads + tf.range(num_heads)) * self.row_length + columns
+        self._get_head_indices = functools.cache(self._compute_head_indices)
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1]), self._flat_indices)
@@ -83,13 +77,24 @@ class UnpaddedLayout(PaddedLayout):
     def get_token_indices(self, flat_indices: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(self._token_indices, [-1]), flat_indices)
 
-    def split_heads(self, values: tf.Tensor) -> list[tf.Tensor]:
-        heads = tf.reshape(values, [-1, self.head_size])
-        return tf.unstack(tf.gather(heads, self._split_indices), 3)
+    def split_heads(self, values: tf.Tensor, head_count: int) -> list[tf.Tensor]:
+        heads = tf.reshape(values, [-1, values.shape[1] // (3 * head_count)])
+        return tf.unstack(tf.gather(heads, self._get_head_indices(head_count)[0]), 3)
 
     def merge_heads(self, values: tf.Tensor) -> tf.Tensor:
-        merged = tf.gather(tf.reshape(values, [-1, self.head_size]), self._merge_indices)
-        return tf.reshape(merged, [-1, self.hidden_size])
+        _, head_count, _, head_size = values.shape
+        indices = self._get_head_indices(head_count)[1]
+        merged = tf.gather(tf.reshape(values, [-1, head_size]), indices)
+        return tf.reshape(merged, [-1, head_count * head_size])
+
+    def _compute_head_indices(self, head_count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the indices that `split_heads` and `merge_heads` gather for `head_count`."""
+        head_offsets = tf.reshape(tf.range(3 * head_count), [3, 1, head_count, 1])
+        split_indices = self._token_indices[:, None, :] * (3 * head_count) + head_offsets
+        rows = self._flat_indices[:, None] // self.row_length
+        columns = self._flat_indices[:, None] % self.row_length
+        merge_indices = (rows * head_count + tf.range(head_count)) * self.row_length + columns
+        return split_indices, merge_indices
 
 
 class SingleRowLayout(PaddedLayout):
@@ -97,10 +102,7 @@ class SingleRowLayout(PaddedLayout):
 
     Args:
         attention_bias: `[1, 1, length, length]`, in the dtype of attention scores.
-        num_heads: The number of attention heads.
-        hidden_size: The size of each token's vector.
     """
 
-    def __init__(self, attention_bias: tf.Tensor, num_heads: int, hidden_size: int) -> None:
+    def __init__(self, attention_bias: tf.Tensor) -> None:
         self.row_count, self.row_length, self.attention_bias = 1, -1, attention_bias
-        self.num_heads, self.hidden_size = num_heads, hidden_size

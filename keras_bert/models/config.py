@@ -57,6 +57,9 @@ class EncoderConfig:
             None for no projection.
         shared_layers: Whether all layers share one block's weights, as in ALBERT.
         position_offset: The number of unused rows at the start of the position table.
+        layer_head_indices: For each layer, which of the `num_attention_heads` heads it has, or
+            None for all of them.
+        layer_intermediate_sizes: Each layer's feed-forward width, or None for `intermediate_size`.
         base_model_name: The Hugging Face name that the weights descend from, or None.
         base_model_revision: The commit of `base_model_name` that was loaded.
         extra_settings: Keys of `config.json` that don't affect outputs. They are saved unchanged.
@@ -97,6 +100,8 @@ class EncoderConfig:
     local_attention: int = 128
     global_rope_theta: float = 160_000.0
     local_rope_theta: float = 10_000.0
+    layer_head_indices: tuple[tuple[int, ...], ...] | None = None
+    layer_intermediate_sizes: tuple[int, ...] | None = None
     base_model_name: str | None = dataclasses.field(default=None, compare=False)
     base_model_revision: str | None = dataclasses.field(default=None, compare=False)
     extra_settings: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
@@ -148,6 +153,22 @@ class EncoderConfig:
         """The number of valid `input_type_ids`. Without a row for it, type 1 acts as type 0."""
         return max(self.type_vocab_size, 2)
 
+    @property
+    def head_size(self) -> int:
+        """The size of one attention head."""
+        return self.hidden_size // self.num_attention_heads
+
+    def get_head_indices(self, layer_index: int) -> tuple[int, ...]:
+        """Returns the attention heads that the layer `layer_index` has."""
+        if self.layer_head_indices is None:
+            return tuple(range(self.num_attention_heads))
+        return self.layer_head_indices[layer_index]
+
+    def get_intermediate_size(self, layer_index: int) -> int:
+        """Returns the feed-forward width of the layer `layer_index`."""
+        sizes = self.layer_intermediate_sizes
+        return self.intermediate_size if sizes is None else sizes[layer_index]
+
     def get_dropout_rate(self, location: str) -> float:
         """Returns the rate at `location`, which is 0 unless `family.dropout_fields` has it."""
         if location not in self.family.dropout_fields:
@@ -178,14 +199,35 @@ class EncoderConfig:
                 f"num_attention_heads={self.num_attention_heads} does not divide "
                 f"hidden_size={self.hidden_size}."
             )
-        if self.layer_types is not None:
-            object.__setattr__(self, "layer_types", tuple(self.layer_types))  # JSON gives a list.
-            for layer_type in self.layer_types:
-                _check_choice("layer_types", layer_type, (GLOBAL_LAYER, LOCAL_LAYER))
-            if len(self.layer_types) != self.num_hidden_layers:
+        self._check_layer_fields()
+
+    def _check_layer_fields(self) -> None:
+        for name in ("layer_types", "layer_head_indices", "layer_intermediate_sizes"):
+            if (values := getattr(self, name)) is None:
+                continue
+            values = tuple(tuple(x) if isinstance(x, list) else x for x in values)
+            object.__setattr__(self, name, values)  # JSON gives lists.
+            if len(values) != self.num_hidden_layers:
                 raise InputError(
-                    f"layer_types has {len(self.layer_types)} entries; expected "
+                    f"{name} has {len(values)} entries; expected "
                     f"num_hidden_layers={self.num_hidden_layers}."
+                )
+            if self.shared_layers and len(set(values)) > 1:
+                raise InputError(f"With shared_layers, all entries of {name} must be equal.")
+        for layer_type in self.layer_types or ():
+            _check_choice("layer_types", layer_type, (GLOBAL_LAYER, LOCAL_LAYER))
+        for indices in self.layer_head_indices or ():
+            valid_indices = [index for index in range(self.num_attention_heads) if index in indices]
+            if not indices or list(indices) != valid_indices:
+                raise InputError(
+                    "Each entry of layer_head_indices must be ascending, below num_attention_heads="
+                    f"{self.num_attention_heads} and not empty; received {indices}."
+                )
+        for size in self.layer_intermediate_sizes or ():
+            if not 1 <= size <= self.intermediate_size:
+                raise InputError(
+                    "Each entry of layer_intermediate_sizes must be between 1 and "
+                    f"intermediate_size={self.intermediate_size}; received {size}."
                 )
 
 

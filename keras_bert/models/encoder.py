@@ -258,9 +258,7 @@ class Encoder(keras.layers.Layer):
         config, token_ids = self.config, tf.cast(inputs["input_word_ids"], tf.int32)
         zeros = tf.zeros_like(token_ids)
         input_mask = tf.cast(inputs.get("input_mask", zeros + 1), tf.int32)
-        layout = (UnpaddedLayout if skip_padding else PaddedLayout)(
-            input_mask, config.num_attention_heads, config.hidden_size, self.compute_dtype
-        )
+        layout = (UnpaddedLayout if skip_padding else PaddedLayout)(input_mask, self.compute_dtype)
         position_ids = inputs.get("position_ids", zeros + tf.range(layout.row_length))
         position_ids = table_positions = tf.cast(position_ids, tf.int32)
         type_ids = tf.cast(inputs.get("input_type_ids", zeros), tf.int32)

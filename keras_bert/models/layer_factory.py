@@ -5,12 +5,14 @@ import math
 
 import keras
 
+from keras_bert.layers import attention_scorers
 from keras_bert.layers.attention import SelfAttention
 from keras_bert.layers.dense import Dense
 from keras_bert.layers.embeddings import Embeddings
 from keras_bert.layers.feed_forward import FeedForward
 from keras_bert.layers.heads import LinearHead, MaskedLMHead
 from keras_bert.layers.normalization import LayerNorm
+from keras_bert.layers.position_encoding import RelativePositionBias
 from keras_bert.layers.transformer_block import TransformerBlock
 from keras_bert.models.config import EncoderConfig
 from keras_bert.models.families.modernbert import LOCAL_LAYER
@@ -77,13 +79,21 @@ class LayerFactory:
             name="embeddings",
         )
 
-    def create_block(self, layer_index: int) -> TransformerBlock:
+    def create_relative_bias(self) -> RelativePositionBias | None:
+        if not self.config.family.has_relative_bias:
+            return None
+        head_count = self.config.num_attention_heads
+        return RelativePositionBias(head_count, self.stddev, dtype=self.dtype, name="relative_bias")
+
+    def create_block(
+        self, layer_index: int, relative_bias: RelativePositionBias | None
+    ) -> TransformerBlock:
         config, pre_norm = self.config, self.config.family.has_pre_norm
         is_input_normalized = pre_norm and layer_index == 0  # by the embeddings
         return TransformerBlock(
-            attention=self._create_attention(layer_index),
+            attention=self._create_attention(layer_index, relative_bias),
             attention_norm=None if is_input_normalized else self.create_norm("attention_norm"),
-            feed_forward=self._create_feed_forward(),
+            feed_forward=self._create_feed_forward(layer_index),
             feed_forward_norm=self.create_norm("feed_forward_norm"),
             pre_norm=pre_norm,
             attention_dropout_rate=config.get_dropout_rate("attention_output"),
@@ -134,24 +144,37 @@ class LayerFactory:
         )
         return dense, self.create_norm("norm", units)
 
-    def _create_attention(self, layer_index: int) -> SelfAttention:
+    def _create_attention(
+        self, layer_index: int, relative_bias: RelativePositionBias | None
+    ) -> SelfAttention:
         config, size, use_bias = self.config, self.config.hidden_size, self.config.attention_bias
         is_local = config.get_layer_type(layer_index) == LOCAL_LAYER
-        theta = config.local_rope_theta if is_local else config.global_rope_theta
+        head_indices = config.get_head_indices(layer_index)
+        inner_size = len(head_indices) * config.head_size
+        scorer = attention_scorers.DotProductScorer()
+        if config.family.has_rotary_embeddings:
+            theta = config.local_rope_theta if is_local else config.global_rope_theta
+            scorer = attention_scorers.RotaryScorer(theta)
+        elif relative_bias is not None:
+            scorer = attention_scorers.RelativeBiasScorer(relative_bias, head_indices)
         return SelfAttention(
-            self.create_dense("query_key_value", size, 3 * size, use_bias=use_bias),
-            self.create_dense("projection", size, size, use_bias=use_bias, is_residual_output=True),
+            self.create_dense("query_key_value", size, 3 * inner_size, use_bias=use_bias),
+            self.create_dense(
+                "projection", inner_size, size, use_bias=use_bias, is_residual_output=True
+            ),
+            len(head_indices),
+            scorer,
             config.attention_probs_dropout_prob,
             config.max_length,
-            rotary_theta=theta if config.family.has_rotary_embeddings else None,
             window_radius=config.local_attention // 2 if is_local else None,
             dtype=self.dtype,
             name="attention",
         )
 
-    def _create_feed_forward(self) -> FeedForward:
+    def _create_feed_forward(self, layer_index: int) -> FeedForward:
         config, is_gated = self.config, self.config.family.has_gated_feed_forward
-        size, inner_size, use_bias = config.hidden_size, config.intermediate_size, config.mlp_bias
+        size, use_bias = config.hidden_size, config.mlp_bias
+        inner_size = config.get_intermediate_size(layer_index)
         units = 2 * inner_size if is_gated else inner_size
         return FeedForward(
             self.create_dense("intermediate_dense", size, units, use_bias=use_bias),

@@ -1,6 +1,5 @@
 """The encoder's transformer layers, which are the unit that an export accelerates."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import tensorflow as tf
 from keras_bert.layers import packing
 from keras_bert.layers.attention_context import AttentionContext
 from keras_bert.layers.attention_layout import SingleRowLayout, UnpaddedLayout
-from keras_bert.layers.position_encoding import RelativePositionBias
 from keras_bert.layers.row_inputs import RowSpec
 from keras_bert.models.config import EncoderConfig
 from keras_bert.models.families.modernbert import LOCAL_LAYER
@@ -45,15 +43,10 @@ class LayerStack(keras.layers.Layer):
         self.config = config
         factory = LayerFactory(config, self.dtype_policy, zero_initialize)
         block_count = 1 if config.shared_layers else config.num_hidden_layers
-        self.blocks = [factory.create_block(index) for index in range(block_count)]
-        self.relative_bias = None
-        if config.family.has_relative_bias:
-            self.relative_bias = RelativePositionBias(
-                config.num_attention_heads,
-                factory.stddev,
-                dtype=self.dtype_policy,
-                name="relative_bias",
-            )
+        relative_bias = factory.create_relative_bias()
+        # Training checkpoints store weights in the order of these assignments.
+        self.blocks = [factory.create_block(index, relative_bias) for index in range(block_count)]
+        self.relative_bias = relative_bias
         self.final_norm = factory.create_norm("final_norm") if config.family.has_pre_norm else None
         self.built = True
 
@@ -87,11 +80,9 @@ class LayerStack(keras.layers.Layer):
         Returns:
             `[tokens, hidden_size]`, or `[sequences, hidden_size]` with `cls_only`.
         """
-        config, token_indices = self.config, tf.range(tf.shape(hidden_states)[0])
+        token_indices = tf.range(tf.shape(hidden_states)[0])
         batch = packing.pack(Sequences(token_indices, token_indices, lengths))
-        layout = UnpaddedLayout(
-            batch["input_mask"], config.num_attention_heads, config.hidden_size, self.compute_dtype
-        )
+        layout = UnpaddedLayout(batch["input_mask"], self.compute_dtype)
         order = layout.flatten(batch["input_word_ids"])
         inverse_order = tf.math.invert_permutation(order)
         context = AttentionContext(layout, layout.flatten(batch["position_ids"]))
@@ -126,7 +117,7 @@ class LayerStack(keras.layers.Layer):
     ) -> AttentionContext:
         """Returns the context of one packed row, from the tensors of a `RowSpec`."""
         bias = tf.cast(inputs["attention_bias"], self.compute_dtype)
-        layout = SingleRowLayout(bias, self.config.num_attention_heads, self.config.hidden_size)
+        layout = SingleRowLayout(bias)
         return AttentionContext(
             layout, inputs.get("position_ids"), inputs.get("output_indices"), fused_layer_norm
         )
@@ -146,9 +137,6 @@ class LayerStack(keras.layers.Layer):
                 f"Expected 0 <= start_layer < stop_layer <= {layer_count}; received "
                 f"start_layer={start_layer}, stop_layer={stop_layer}."
             )
-        if self.relative_bias is not None:
-            position_bias = self.relative_bias(context.column_positions)
-            context = dataclasses.replace(context, position_bias=position_bias)
         for index in range(start_layer, stop_layer):
             hidden_states, probabilities = self.blocks[index % len(self.blocks)](
                 hidden_states,

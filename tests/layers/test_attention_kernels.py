@@ -26,7 +26,7 @@ def compute_expected(mask, vectors, radius):
 
 
 def run_kernel(mask, vectors, radius):
-    layout = PaddedLayout(tf.convert_to_tensor(mask), NUM_HEADS, NUM_HEADS * HEAD_SIZE, "float32")
+    layout = PaddedLayout(tf.convert_to_tensor(mask), "float32")
     arguments = (*tf.unstack(vectors, 3), layout)
     if radius == np.inf:
         return attention_kernels.compute_chunked_attention(*arguments, 0.0, None)
