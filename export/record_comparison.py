@@ -21,7 +21,7 @@ _DECISION, _RANKING, _PROBABILITY, _VALUE = (
 )
 # The limit of each metric in float32, and in reduced precision.
 _LIMITS = {
-    _DECISION: (0.001, 0.0125),
+    _DECISION: (0.001, 0.01),
     _RANKING: (0.001, 0.02),
     _PROBABILITY: (0.001, 0.05),
     _VALUE: (0.004, 0.2),
