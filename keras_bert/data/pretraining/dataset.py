@@ -21,11 +21,11 @@ import numpy as np
 from keras_bert.data.pretraining.config import DEFAULT_ROW_LENGTH, PretrainingDataConfig
 from keras_bert.data.pretraining.examples import sample_examples
 from keras_bert.data.pretraining.masking import Masker
+from keras_bert.utils import cpu_info
 
 if TYPE_CHECKING:
     from keras_bert.data.pretraining.tokenized_corpus import TokenizedCorpus
-    from keras_bert.utils import cpu_info
-from keras_bert.tokenizers.base import BaseTokenizer
+    from keras_bert.tokenizers.base import BaseTokenizer
 
 logger = logging.getLogger(__name__)
 
