@@ -37,6 +37,11 @@ def pool_features(hidden_states: tf.Tensor, lengths: tf.Tensor, type_ids: tf.Ten
     return tf.concat([cls_vectors, sums / counts[:, None]], axis=1)
 
 
+def is_head_only_digest(digest: str) -> bool:
+    """Returns whether `digest` is release 0.2.0's: the layer count and the head kernel's digest."""
+    return "-" in digest
+
+
 class ExitHeads(keras.layers.Layer):
     """A linear head for each transformer layer except the last, or none until `assign` is called.
 
@@ -112,6 +117,6 @@ class ExitHeads(keras.layers.Layer):
             self.assign(
                 arrays, stored[_DIGEST_KEY].tobytes().decode(), float(stored[EXIT_THRESHOLD])
             )
-        elif stored and self.model_digest is not None:
-            # Release 0.2.0 stored the digest and the threshold in the model's config.
+        elif stored and self.model_digest and is_head_only_digest(self.model_digest):
+            # A `.keras` file of release 0.2.0 has the digest and the threshold in its config.
             self.assign(arrays, self.model_digest, self.threshold)

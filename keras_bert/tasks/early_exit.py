@@ -20,7 +20,7 @@ import tensorflow as tf
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.checkpoints.huggingface import CONFIG_FILE, EXIT_HEADS_DIRECTORY
 from keras_bert.data.labels import SINGLE_LABEL
-from keras_bert.layers.exit_heads import PARAMETER_NAMES, ExitHeads, pool_features
+from keras_bert.layers.exit_heads import PARAMETER_NAMES, ExitHeads, is_head_only_digest, pool_features
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import LayerStackFn
@@ -192,10 +192,10 @@ class EarlyExitTask(Task):
 
     def _has_digest(self, digest: str) -> bool:
         """Returns whether `digest` identifies the current weights."""
-        if "-" not in digest:
+        if not is_head_only_digest(digest):
             return digest == self.compute_model_digest()
-        # Release 0.2.0 stored a digest of the head's kernel alone. Its first match, which occurs
-        # while the file is loaded, binds the heads to all the weights.
+        # The first match binds the heads to all the weights. That occurs during loading, as Keras
+        # reads every property of a model, and `metadata` after `head`.
         with tf.init_scope(), compat.disable_autocast():
             if digest != f"{self.encoder.config.num_hidden_layers}-{self._compute_head_digest()}":
                 return False

@@ -24,7 +24,7 @@ from keras_bert.tasks.inference import LayerStackFn, Tensors
 from keras_bert.tasks.long_text import EncodingContext
 from keras_bert.tokenizers import sequences
 from keras_bert.training.ridge import RidgeRegression
-from keras_bert.utils.model_metadata import Arrays, encode_text_batch
+from keras_bert.utils.model_metadata import Arrays
 from keras_bert.utils.progress import track_progress
 from keras_bert.workflows import exit_calibration
 from keras_bert.workflows.exit_calibration import (
@@ -171,17 +171,12 @@ class _FeatureExtractor:
         starts = np.unique(chunk_ids, return_index=True)[1].tolist()
         with track_progress(total=len(examples)) as progress:
             for start, stop in itertools.pairwise([*starts, len(examples)]):
-                chunk = examples[start:stop]
-                inputs = {
-                    "text": encode_text_batch([example.text for example in chunk], "texts"),
-                    "text_pair": encode_text_batch([e.pair or "" for e in chunk], "pairs"),
-                    "is_pair": np.array([example.pair is not None for example in chunk]),
-                }
-                outputs = self._graph.run("features", inputs)
+                inputs = classification.create_inputs(examples[start:stop])
+                outputs = self._graph.run("features", {k: x.numpy() for k, x in inputs.items()})
                 features, logits = np.split(outputs.pop("rows"), [-self._units], axis=1)
                 features = features.reshape(len(logits), self._exit_count, -1)
                 yield _Chunk(slice(start, stop), features, logits, EncodingContext(**outputs))
-                progress.update(len(chunk))
+                progress.update(stop - start)
 
 
 def _group_rows(examples: Examples) -> list[list[int]]:

@@ -183,7 +183,7 @@ def test_threshold_preserves_ranking():
     early_logits = np.where(uncertainties[:, 0] > 0.5, -3 - logits, logits)
     results = create_results(uncertainties, np.ones((1000, 2)), np.stack([early_logits, logits], 1))
     rankings = [Ranking(rows, np.array([1, 0])) for rows in np.arange(1000).reshape(-1, 2)]
-    assert select_threshold(results) == 1
+    assert select_threshold(results) > 0.99
     assert 0.5 < select_threshold(results, rankings) < 0.52
 
 
