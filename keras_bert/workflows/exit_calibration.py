@@ -81,11 +81,11 @@ def select_threshold_index(results: ExitResults, rankings: Sequence[Ranking]) ->
     minimums = {k: v - MAX_SCORE_LOSS for k, v in compute_scores(results, rankings, 0).items()}
     minimums["accuracy"] += (1 - MAX_SCORE_LOSS) / len(results.accuracies)
     selected_index = 0
-    for index in np.flatnonzero(np.diff(results.layer_counts.sum(axis=0))) + 1:
+    for index in (np.flatnonzero(np.diff(results.layer_counts.sum(axis=0))) + 1).tolist():
         scores = compute_scores(results, rankings, index)
         if any(scores[name] < minimum for name, minimum in minimums.items()):
             break
-        selected_index = int(index)
+        selected_index = index
     return selected_index
 
 
