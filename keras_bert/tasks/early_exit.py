@@ -20,7 +20,12 @@ import tensorflow as tf
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.checkpoints.huggingface import CONFIG_FILE, EXIT_HEADS_DIRECTORY
 from keras_bert.data.labels import SINGLE_LABEL
-from keras_bert.layers.exit_heads import PARAMETER_NAMES, ExitHeads, is_head_only_digest, pool_features
+from keras_bert.layers.exit_heads import (
+    PARAMETER_NAMES,
+    ExitHeads,
+    is_head_only_digest,
+    pool_features,
+)
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.inference import LayerStackFn

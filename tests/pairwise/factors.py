@@ -36,7 +36,7 @@ REFUSALS = [
     ),
 ]
 
-# Combinations of more than two levels that have failed. They run in every rotation.
+# Combinations of more than two levels that have failed. The covering set includes them.
 REGRESSION_LEVELS = [
     {"task": "classify", "early_exit": True, "precision": "int8", "runtime": "onnx"},
 ]

@@ -39,8 +39,7 @@ def get_rotation():
 
 def select_sample(rotation):
     generator = random.Random(rotation)
-    other_cases = SUPPORTED_CASES[len(REGRESSION_CASES) :]
-    return [*REGRESSION_CASES, generator.choice(other_cases), generator.choice(REFUSED_CASES)]
+    return [generator.choice(SUPPORTED_CASES), generator.choice(REFUSED_CASES)]
 
 
 def format_case(case):
