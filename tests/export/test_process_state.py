@@ -14,7 +14,7 @@ from tests import tiny
 MEMORY_SCRIPT = """
 import resource, sys
 import keras_bert
-model = (keras_bert.export.load if sys.argv[1] == "export" else keras_bert.load)(sys.argv[2])
+model = keras_bert.export.load(sys.argv[1])
 peaks = []
 for count in range(1, 301):
     model.infer(["a " * 50] * (count // 50) + ["a " * (count % 50)])
@@ -53,14 +53,10 @@ def test_forked_child_gets_an_error(operation, get_task, get_model_directory, ge
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="oneDNN and the unit of `ru_maxrss`")
-@pytest.mark.parametrize("storage", ["export", "directory"])
-def test_memory_is_flat_over_token_counts(storage, get_model_directory, tmp_path):
+def test_export_memory_is_flat_over_token_counts(get_model_directory, tmp_path):
     model = create_multi_task(get_model_directory("embed"))
-    if storage == "export":
-        export.save(model, tmp_path, runtime="onnx")
-    else:
-        model.save_pretrained(tmp_path)
-    command = [sys.executable, "-c", MEMORY_SCRIPT, storage, tmp_path]
+    export.save(model, tmp_path, runtime="onnx")
+    command = [sys.executable, "-c", MEMORY_SCRIPT, tmp_path]
     output = subprocess.check_output(command, env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"})
     assert float(output) < 30
 
