@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import layout, quantization, validation
-from keras_bert.export.encoder_graph import Segment
-from keras_bert.export.manifest import LayerFunction, RuntimeManifest, RuntimeSpec
-from keras_bert.export.runtimes.base import ConversionError, InferenceRuntime
-from keras_bert.export.runtimes.row_runtime import RowRuntime
-from keras_bert.export.runtimes.tf_session import SessionRuntime
-from keras_bert.export.runtimes.xla import XlaRuntime
+from keras_bert.export import validation
+from keras_bert.runtimes import layout, quantization
+from keras_bert.runtimes.base import ConversionError, InferenceRuntime
+from keras_bert.runtimes.encoder_graph import Segment
+from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest, RuntimeSpec
+from keras_bert.runtimes.row_runtime import RowRuntime
+from keras_bert.runtimes.tf_session import SessionRuntime
+from keras_bert.runtimes.xla import XlaRuntime
 from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
 

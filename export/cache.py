@@ -10,7 +10,8 @@ from pathlib import Path
 
 import keras_bert
 from keras_bert import checkpoints
-from keras_bert.export import layout, loading
+from keras_bert.export import loading
+from keras_bert.runtimes import layout
 from keras_bert.utils import locks, paths
 from keras_bert.utils.errors import InputError
 

@@ -5,15 +5,21 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from keras_bert.export import layout
 from keras_bert.export.runner import SavedModelRunner
-from keras_bert.export.runtime_names import AUTO_RUNTIME
-from keras_bert.utils.embedding_options import SimilarityMixin
+from keras_bert.inference.embedding_options import SimilarityMixin
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
+from keras_bert.inference.model_metadata import (
+    Arrays,
+    ModelMetadata,
+    Record,
+    Texts,
+    encode_text_batch,
+)
+from keras_bert.inference.reranking import RerankMixin
+from keras_bert.runtimes import layout
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record, Texts, encode_text_batch
 from keras_bert.utils.paths import StrPath, gfile
-from keras_bert.utils.reranking import RerankMixin
 
 
 class ExportedModel(RerankMixin, SimilarityMixin):

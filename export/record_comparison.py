@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert.utils.model_metadata import ModelMetadata, Record
+from keras_bert.inference.model_metadata import ModelMetadata, Record
 
 _DECISION, _RANKING, _PROBABILITY, _VALUE = (
     "estimated loss of accuracy",

@@ -15,17 +15,16 @@ import tensorflow as tf
 import tensorflow_text  # noqa: F401  # Registers the tokenizer's ops.
 from tensorflow.core.protobuf import meta_graph_pb2
 
-from keras_bert.export import layout, micro_batch_hook
-from keras_bert.export.manifest import RuntimeManifest, read_manifest
-from keras_bert.export.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
-from keras_bert.export.runtimes import argument_pruning, registry
-from keras_bert.export.runtimes.base import InferenceRuntime
-from keras_bert.export.runtimes.graph_rewrite import RuntimeOverride
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.layers import packing
+from keras_bert.runtimes import argument_pruning, layout, micro_batch_hook, registry
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.graph_rewrite import RuntimeOverride
+from keras_bert.runtimes.manifest import RuntimeManifest, read_manifest
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
 from keras_bert.utils import compat, cpu_info
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
-from keras_bert.utils.model_metadata import ModelMetadata
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import string
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from keras_bert.inference.model_metadata import encode_text_batch
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import encode_text_batch
 
 MAX_SAMPLE_COUNT = 256
 _PAIR_COUNT = 128

@@ -12,17 +12,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert.export import layout, signatures, sources, validation
+from keras_bert.export import signatures, sources, validation
 from keras_bert.export.artifacts import ArtifactBuilder
-from keras_bert.export.layer_functions import EncoderGraphBuilder
 from keras_bert.export.runner import SavedModelRunner, disable_tensor_float_32
-from keras_bert.export.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
-from keras_bert.export.runtimes import registry
 from keras_bert.export.sample import Sample, SampleRows, create_sample
+from keras_bert.inference.model_metadata import PRECISIONS
+from keras_bert.runtimes import layout, registry
+from keras_bert.runtimes.layer_functions import EncoderGraphBuilder
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
 from keras_bert.tasks.base import Task
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import PRECISIONS
 from keras_bert.utils.paths import StrPath, gfile
 
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_bert.export import layout
-from keras_bert.tasks.inference import Signature, Tensors
-from keras_bert.utils.model_metadata import ModelMetadata, encode_text_batch
+from keras_bert.inference.graph import Signature, Tensors
+from keras_bert.inference.model_metadata import ModelMetadata, encode_text_batch
+from keras_bert.runtimes import layout
 from keras_bert.utils.paths import gfile
 
 _WARMUP_TEXT = "A [MASK] sentence, so that the first real request finds everything ready."

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_bert.inference.graph import LayerStackFn, Signature, Tensors
+from keras_bert.inference.model_metadata import CUSTOM_TASK_NAME, DEFAULT_SIGNATURE, ModelMetadata
 from keras_bert.models.encoder import Encoder, override_layer_stacks
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.inference import LayerStackFn, Signature, Tensors
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils import compat
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import CUSTOM_TASK_NAME, DEFAULT_SIGNATURE, ModelMetadata
 
 _DEFAULT_INPUT_NAME, _DEFAULT_OUTPUT_NAME = "text", "output"
 

@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export.encoder_graph import StatelessLayerStack
-from keras_bert.export.layer_functions import EncoderGraphBuilder
 from keras_bert.export.record_comparison import Deviation, compare_records
-from keras_bert.export.runtimes.base import InferenceRuntime
 from keras_bert.export.sample import Sample
 from keras_bert.export.sources import ExportSource
-from keras_bert.tasks.inference import Signature
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
+from keras_bert.inference.graph import Signature
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.encoder_graph import StatelessLayerStack
+from keras_bert.runtimes.layer_functions import EncoderGraphBuilder
 from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record
 
 logger = logging.getLogger(__name__)
 

@@ -66,12 +66,4 @@ def _register(keras: ModuleType) -> None:
         keras.saving.get_custom_objects().setdefault(f"{__name__}>{name}", _Deferred(name))
 
 
-def _inject_accelerator(module: Any) -> None:
-    # Imports go from `export` to `tasks`, yet a task's `infer` uses the export's runtimes.
-    module.create_accelerator = wrapt.lazy_import(
-        f"{__name__}.export.in_process", "TaskAccelerator"
-    )
-
-
 wrapt.register_post_import_hook(_register, "keras")
-wrapt.register_post_import_hook(_inject_accelerator, f"{__name__}.tasks.base")

@@ -16,12 +16,12 @@ import numpy as np
 from google.protobuf.message import Message
 from grpc import StatusCode
 
+from keras_bert.inference.embedding_options import SimilarityMixin
+from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts
+from keras_bert.inference.reranking import RerankMixin
 from keras_bert.serving import messages
 from keras_bert.serving.tensors import Arrays, read_tensor, write_tensor
-from keras_bert.utils.embedding_options import SimilarityMixin
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import ModelMetadata, Record, Texts
-from keras_bert.utils.reranking import RerankMixin
 
 # The input bytes per request. BERT-Base processes this much text in seconds on two cores.
 _MAX_REQUEST_BYTES = 64 << 10

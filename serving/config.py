@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-from keras_bert.export.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
 

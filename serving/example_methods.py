@@ -9,13 +9,13 @@ from tensorflow_serving.apis import classification_pb2, inference_pb2, regressio
 from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.serving import metrics
 from keras_bert.serving.errors import InvalidArgumentError, LimitExceededError, ServingError
 from keras_bert.serving.methods import get_signature_name, set_model_spec
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.tensors import Outputs
-from keras_bert.utils.model_metadata import ModelMetadata
 
 _CLASSIFY_METHOD = tf.saved_model.CLASSIFY_METHOD_NAME
 _REGRESS_METHOD = tf.saved_model.REGRESS_METHOD_NAME

@@ -13,12 +13,12 @@ from tensorflow_serving.apis import get_model_metadata_pb2
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
 
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE
 from keras_bert.serving import tensors
 from keras_bert.serving.errors import InvalidArgumentError, LimitExceededError, ServingError
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.tensors import CHUNK_ELEMENTS, Arrays, Output, Outputs
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE
 
 _MAP_KEY_FIELD_NUMBER, _MAP_VALUE_FIELD_NUMBER = 1, 2
 _LENGTH_DELIMITED_WIRE_TYPE = 2

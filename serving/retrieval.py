@@ -8,6 +8,7 @@ import numpy as np
 import scipy.special
 from tensorflow_serving.apis import model_pb2
 
+from keras_bert.inference import embedding_options, model_metadata
 from keras_bert.serving.errors import (
     EmptyInputError,
     InvalidArgumentError,
@@ -18,7 +19,6 @@ from keras_bert.serving.model_registry import ModelRegistry
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.tensors import Arrays, Output
-from keras_bert.utils import embedding_options, model_metadata
 
 # A text, a list of texts, a list of token ids, or a list of such lists.
 EmbeddingInput = str | list[str | int | list[int]]

@@ -15,15 +15,15 @@ from grpc import StatusCode
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from keras_bert import export
-from keras_bert.export import layout
 from keras_bert.export.runner import SavedModelRunner
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
+from keras_bert.runtimes import layout
 from keras_bert.serving import errors, metrics, tensors
 from keras_bert.serving.batch_task import BatchTask
 from keras_bert.serving.batcher import Batcher
 from keras_bert.serving.config import ServerConfig
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.tensors import Arrays, Outputs
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 
 _BYTES_PER_TOKEN = 4
 _SPECIAL_TOKEN_COUNT = 2

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.io import gfile
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
-from keras_bert.export import layout
+from keras_bert.runtimes import layout
 from keras_bert.serving import event_loop, warmup
 from keras_bert.serving.config import ServerConfig
 from keras_bert.serving.servable import Servable

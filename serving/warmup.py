@@ -7,7 +7,7 @@ import tensorflow as tf
 from google.protobuf.message import Message
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_bert.export import layout
+from keras_bert.runtimes import layout
 from keras_bert.serving import event_loop, example_methods, methods, metrics
 from keras_bert.serving.memory_budget import MemoryBudget, Reservation
 from keras_bert.serving.request_context import RequestContext

@@ -10,7 +10,7 @@ from keras_bert.checkpoints.sentence_transformers_keys import (
     check_model_keys,
 )
 from keras_bert.checkpoints.tokenizer_definition import make_unsupported_error
-from keras_bert.utils.embedding_options import SIMILARITY_FUNCTIONS
+from keras_bert.inference.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.utils.errors import InputError
 
 _MODEL_FILE = "config_sentence_transformers.json"

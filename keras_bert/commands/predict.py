@@ -17,13 +17,14 @@ from typing import Any
 from absl import flags
 
 from keras_bert.commands import console, flag_definitions, input_flags
-from keras_bert.data import prediction, streams, writers
+from keras_bert.data import streams
 from keras_bert.data.config import INPUT_FIELDS, DataConfig
 from keras_bert.data.source import DataSource, create_text_source, open_source
+from keras_bert.inference import prediction, writers
+from keras_bert.inference.model_metadata import Record
 from keras_bert.utils import paths
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Record
 from keras_bert.utils.progress import track_progress
 from keras_bert.workflows.model_config import InferenceConfig
 

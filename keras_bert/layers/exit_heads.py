@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.utils import segment_ops
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 
 PARAMETER_NAMES = ("kernels", "biases", "scales")
 _DIGEST_KEY = "model_digest"

@@ -8,14 +8,14 @@ import faiss
 import numpy as np
 
 from keras_bert import tasks
-from keras_bert.data.prediction import Model
+from keras_bert.inference.model_metadata import encode_text_batch
+from keras_bert.inference.prediction import Model
 from keras_bert.search import bm25, vector_index
 from keras_bert.search import manifest as layout
 from keras_bert.search.config import DEFAULT_TOP_K, RankingConfig
 from keras_bert.search.document_store import DocumentStore
 from keras_bert.search.documents import join_title
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import encode_text_batch
 from keras_bert.utils.paths import StrPath
 
 _FUSION_DEPTH = 100  # How many documents each of the two rankings contributes to `hybrid`.

@@ -15,7 +15,9 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert import tasks
-from keras_bert.data.prediction import LocalModel
+from keras_bert.inference import embedding_options
+from keras_bert.inference.model_metadata import encode_utf8
+from keras_bert.inference.prediction import LocalModel
 from keras_bert.search import bm25, vector_index
 from keras_bert.search import manifest as layout
 from keras_bert.search.config import IndexConfig
@@ -23,9 +25,8 @@ from keras_bert.search.document_store import DocumentStore
 from keras_bert.search.documents import Document
 from keras_bert.search.manifest import Manifest
 from keras_bert.search.passages import split_documents
-from keras_bert.utils import config_fields, embedding_options, files, paths
+from keras_bert.utils import config_fields, files, paths
 from keras_bert.utils.errors import InputError, get_first_line
-from keras_bert.utils.model_metadata import encode_utf8
 from keras_bert.utils.progress import track_progress
 
 _MAX_BATCH_DOCUMENTS, _MAX_BATCH_CHARACTERS = 256, 100_000

@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert.data.prediction import Model
+from keras_bert.inference import embedding_options
+from keras_bert.inference.prediction import Model
 from keras_bert.search import vector_index
-from keras_bert.utils import embedding_options, files
+from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 from keras_bert.utils.paths import StrPath

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_bert.data.prediction import LocalModel
+from keras_bert.inference.prediction import LocalModel
 from keras_bert.search.documents import Document, join_title
 
 _OVERLAP_DIVISOR = 4  # A passage repeats a quarter of the previous one.

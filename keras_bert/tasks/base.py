@@ -8,35 +8,33 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.prediction import Model
 from keras_bert.data.readers import ExampleReader
-from keras_bert.layers.dropout import create_random_seed, split_seed
-from keras_bert.layers.packing import TOKENS_PER_MICRO_BATCH, Batch
-from keras_bert.models.encoder import Encoder
-from keras_bert.tasks.inference import (
+from keras_bert.inference import model_metadata
+from keras_bert.inference.accelerator import TaskAccelerator
+from keras_bert.inference.embedding_options import SimilarityMixin
+from keras_bert.inference.graph import (
     InferenceGraph,
     LayerStackFn,
     Preprocessed,
     Signature,
     Tensors,
 )
+from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts
+from keras_bert.inference.prediction import Model
+from keras_bert.inference.reranking import RerankMixin
+from keras_bert.layers.dropout import create_random_seed, split_seed
+from keras_bert.layers.packing import TOKENS_PER_MICRO_BATCH, Batch
+from keras_bert.models.encoder import Encoder
 from keras_bert.tasks.keras_adapter import KerasTrainingMixin
 from keras_bert.tasks.learned_state import LearnedStateMixin
 from keras_bert.tasks.metrics import EvaluationResult
 from keras_bert.tasks.round_trip import Comparisons
 from keras_bert.tasks.serialization import SerializationMixin
 from keras_bert.tokenizers.base import BaseTokenizer
-from keras_bert.utils import model_metadata
-from keras_bert.utils.embedding_options import SimilarityMixin
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
-from keras_bert.utils.model_metadata import ModelMetadata, Record, Texts
-from keras_bert.utils.reranking import RerankMixin
 
 MIN_SEQUENCE_LENGTH = 8
-
-# This package must not import `export`, so the top-level package injects `TaskAccelerator` here.
-create_accelerator: Any = None
 
 
 class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, KerasTrainingMixin):
@@ -319,7 +317,7 @@ class _GraphCache:
         layer_ids = [id(layer) for layer in (task.tokenizer, task.encoder, task.head)]
         key = repr((task.metadata, task.encoder.lora_rank, layer_ids))
         if key != self._key:
-            self._graph = create_accelerator(
+            self._graph = TaskAccelerator(
                 task.encoder, task.max_length, task.create_inference_graph
             )
             self._key = key

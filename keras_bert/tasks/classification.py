@@ -11,12 +11,12 @@ import tensorflow as tf
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION
-from keras_bert.data.prediction import Model
+from keras_bert.inference.graph import InferenceGraph, Signature, Tensors
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record, encode_utf8
+from keras_bert.inference.prediction import Model
 from keras_bert.tasks import metrics
-from keras_bert.tasks.inference import InferenceGraph, Signature, Tensors
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record, encode_utf8
 
 
 def create_inputs(examples: Sequence[TextExample]) -> Tensors:

@@ -16,14 +16,14 @@ from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, PROBLEM_TYPES, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.prediction import Model
 from keras_bert.data.readers import ExampleReader, LabeledTextReader
+from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
+from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.models import weight_mapping
 from keras_bert.tasks import class_weights, classification, label_names, losses, metrics, round_trip
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.early_exit import EarlyExitTask
-from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tasks.long_text import EncodingContext, encode_texts, pool_windows, validate_mode
 from keras_bert.tokenizers import sequences
 from keras_bert.utils.errors import InputError

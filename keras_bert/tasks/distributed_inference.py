@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.data.packed_dataset import create_packed_batch, expand_ranges
-from keras_bert.tasks.inference import InferenceGraph, Tensors
+from keras_bert.inference.graph import InferenceGraph, Tensors
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record, Texts
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.training import collectives
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.evaluation_step import EvaluationStep
 from keras_bert.training.prefetch import StepBatches, stack_batches
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, Record, Texts
 
 _MIN_ROW_LENGTH = 128
 _SLOTS_PER_SHARD = 4096

@@ -20,6 +20,9 @@ import tensorflow as tf
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.checkpoints.huggingface import CONFIG_FILE, EXIT_HEADS_DIRECTORY
 from keras_bert.data.labels import SINGLE_LABEL
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
+from keras_bert.inference.graph import LayerStackFn
+from keras_bert.inference.model_metadata import Record
 from keras_bert.layers.exit_heads import (
     PARAMETER_NAMES,
     ExitHeads,
@@ -28,12 +31,9 @@ from keras_bert.layers.exit_heads import (
 )
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.inference import LayerStackFn
 from keras_bert.utils import compat, segment_ops
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
-from keras_bert.utils.model_metadata import Record
 from keras_bert.utils.weight_monitor import WeightMonitor
 
 logger = logging.getLogger(__name__)

@@ -16,8 +16,12 @@ from keras_bert.checkpoints.sentence_transformers_keys import POOLING_KEYS
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.prediction import Model
 from keras_bert.data.readers.related_texts import RelatedTextExample, RelatedTextReader
+from keras_bert.inference import embedding_options
+from keras_bert.inference.embedding_options import SIMILARITY_FUNCTIONS
+from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
+from keras_bert.inference.model_metadata import ModelMetadata
+from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import (
     embedding_data,
@@ -28,7 +32,6 @@ from keras_bert.tasks import (
 )
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.embedding_modules import DenseModule, pool_tokens
-from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tasks.long_text import (
     WINDOWS,
     EncodingContext,
@@ -36,10 +39,7 @@ from keras_bert.tasks.long_text import (
     validate_mode,
 )
 from keras_bert.tasks.metrics import EvaluationResult
-from keras_bert.utils import embedding_options
-from keras_bert.utils.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import ModelMetadata
 
 _DENSE_DEFAULTS: dict[str, Any] = {"activation": "tanh", "use_bias": True, "use_residual": False}
 

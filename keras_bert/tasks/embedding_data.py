@@ -16,11 +16,11 @@ from keras_bert.data.examples import TextExample
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers.related_texts import RelatedTextExample, compute_margins
+from keras_bert.inference import embedding_options
+from keras_bert.inference.embedding_options import Settings
 from keras_bert.tasks import embedding_inputs
 from keras_bert.tasks.long_text import HEAD_TAIL, WINDOWS
 from keras_bert.tasks.text_inputs import create_text_tensor, get_text_columns
-from keras_bert.utils import embedding_options
-from keras_bert.utils.embedding_options import Settings
 from keras_bert.utils.errors import InputError
 
 logger = logging.getLogger(__name__)

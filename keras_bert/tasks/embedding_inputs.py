@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.inference import embedding_options
+from keras_bert.inference.embedding_options import TOKEN_ID_SIGNATURE
+from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, Arrays, encode_text_batch
 from keras_bert.tasks import long_text
-from keras_bert.tasks.inference import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.tokenizers import sequences
-from keras_bert.utils import embedding_options, segment_ops
-from keras_bert.utils.embedding_options import TOKEN_ID_SIGNATURE
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, Arrays, encode_text_batch
+from keras_bert.utils import segment_ops
 
 # The batch feature with the number of leading tokens that pooling leaves out of each sequence.
 SKIPPED_TOKENS = "skipped_token_counts"

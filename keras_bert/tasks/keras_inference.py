@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE
 from keras_bert.layers import packing
 from keras_bert.tasks import keras_inputs
 from keras_bert.tasks.distributed_inference import DistributedModel
@@ -16,7 +17,6 @@ from keras_bert.training.config import TrainingConfig
 from keras_bert.utils import compat
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE
 
 
 class KerasInferenceMixin(keras.Model):

@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import PackedBatchSampler, TokenizedDataset
+from keras_bert.inference.graph import InferenceGraph
 from keras_bert.layers import packing
 from keras_bert.tasks import class_weights, classification, keras_inputs, round_trip
-from keras_bert.tasks.inference import InferenceGraph
 from keras_bert.tasks.long_text import WINDOWS
 from keras_bert.tasks.objective import create_objective
 from keras_bert.tokenizers.sequences import Sequences

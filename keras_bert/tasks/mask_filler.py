@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from keras_bert.inference import model_metadata
+from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.layers.packing import Batch, pack
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.inference import Preprocessed, Tensors
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import sequences
-from keras_bert.utils import model_metadata, segment_ops
+from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
 
 # Each mask may cost a window, and the outputs of a batch are padded to its largest mask count.

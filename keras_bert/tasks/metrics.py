@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert.data import prediction
-from keras_bert.utils.model_metadata import Record
+from keras_bert.inference import prediction
+from keras_bert.inference.model_metadata import Record
 from keras_bert.utils.progress import track_progress
 
 # A record has a score for every label, so many labels need small calls to bound the memory.

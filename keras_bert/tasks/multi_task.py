@@ -11,17 +11,18 @@ import keras
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint, multi_task
-from keras_bert.layers.packing import Batch
-from keras_bert.models import conversion
-from keras_bert.tasks import serialization
-from keras_bert.tasks.base import Task
-from keras_bert.tasks.inference import (
+from keras_bert.inference.graph import (
     InferenceGraph,
     LayerStackFn,
     Preprocessed,
     Signature,
     Tensors,
 )
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, ModelMetadata, select_prefixed
+from keras_bert.layers.packing import Batch
+from keras_bert.models import conversion
+from keras_bert.tasks import serialization
+from keras_bert.tasks.base import Task
 from keras_bert.tasks.keras_inputs import BatchLimit
 from keras_bert.tasks.keras_objective import FitOptions
 from keras_bert.tokenizers.sequences import Sequences
@@ -30,7 +31,6 @@ from keras_bert.training.keras_loop import EpochData
 from keras_bert.training.mixtures import mix_objectives
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, ModelMetadata, select_prefixed
 
 # A task's name is also a signature's name, a key of a record, and a key of the metrics.
 _RESERVED_NAMES = (

@@ -14,13 +14,13 @@ import tensorflow as tf
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.data.examples import TaggedSentence
 from keras_bert.data.packed_dataset import IGNORED, TokenizedDataset
-from keras_bert.data.prediction import Model
 from keras_bert.data.readers import TaggedSentenceReader, tagged_sentences
 from keras_bert.data.tags import OUTSIDE_TAG, are_word_level_tags, check_entity_types, split_tag
+from keras_bert.inference.graph import Preprocessed, Tensors
+from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import label_names, losses, metrics, round_trip, tagger_inputs, tagging
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.inference import Preprocessed, Tensors
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import offsets, sequences
 from keras_bert.utils import segment_ops

@@ -10,11 +10,11 @@ import numpy as np
 
 from keras_bert.data import tags
 from keras_bert.data.examples import Entity, TaggedSentence, TextExample
-from keras_bert.data.prediction import Model
 from keras_bert.data.tags import OUTSIDE_TAG
+from keras_bert.inference.model_metadata import Record
+from keras_bert.inference.prediction import Model
 from keras_bert.tasks import metrics, round_trip
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Record
 
 # The prefixes that can stand for each BIOES prefix, in order of preference.
 _SUBSTITUTE_PREFIXES = {"B": "BI", "I": "I", "E": "EI", "S": "SBI"}

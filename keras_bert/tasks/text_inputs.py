@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.utils.model_metadata import encode_text_batch
+from keras_bert.inference.model_metadata import encode_text_batch
 
 
 def create_text_tensor(texts: Sequence[Any]) -> tf.Tensor:

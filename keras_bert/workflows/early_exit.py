@@ -11,12 +11,12 @@ from keras_bert.checkpoints import huggingface
 from keras_bert.data.config import DataConfig
 from keras_bert.data.labels import REGRESSION
 from keras_bert.data.readers import LabeledTextReader
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.tasks import classification
 from keras_bert.tasks.classifier import Classifier
 from keras_bert.training.config import TrainingConfig
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 from keras_bert.workflows import finetune_data, model_loading
 from keras_bert.workflows.exit_fitting import add_exit_heads
 from keras_bert.workflows.finetune_config import FinetuningConfig

@@ -10,11 +10,12 @@ from typing import Any
 from keras_bert import search, tasks
 from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
-from keras_bert.data.prediction import Model
-from keras_bert.utils import embedding_options, files
+from keras_bert.inference import embedding_options
+from keras_bert.inference.model_metadata import Record
+from keras_bert.inference.prediction import Model
+from keras_bert.utils import files
 from keras_bert.utils.config_fields import build_configs, select_specified
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Record
 from keras_bert.workflows import finetune_data, model_loading, pretrain, retrieval
 from keras_bert.workflows.argument_rules import EVALUATE_RULES, Context, check_arguments
 from keras_bert.workflows.evaluate_config import CONFIG_CLASSES, EvaluationConfig

@@ -17,14 +17,15 @@ from scipy import special
 
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import SINGLE_LABEL
+from keras_bert.inference.accelerator import TaskAccelerator
+from keras_bert.inference.graph import LayerStackFn, Tensors
+from keras_bert.inference.model_metadata import Arrays
 from keras_bert.layers import packing
-from keras_bert.tasks import base, classification
+from keras_bert.tasks import classification
 from keras_bert.tasks.classifier import Classifier
-from keras_bert.tasks.inference import LayerStackFn, Tensors
 from keras_bert.tasks.long_text import EncodingContext
 from keras_bert.tokenizers import sequences
 from keras_bert.training.ridge import RidgeRegression
-from keras_bert.utils.model_metadata import Arrays
 from keras_bert.utils.progress import track_progress
 from keras_bert.workflows import exit_calibration
 from keras_bert.workflows.exit_calibration import (
@@ -162,7 +163,7 @@ class _FeatureExtractor:
         self._units, self._exit_count = len(task.labels), task.encoder.config.num_hidden_layers - 1
         self._sequence_size = _CHARACTERS_PER_TOKEN * task.max_length
         create_graph = functools.partial(_FeatureGraph, task)
-        self._graph = base.create_accelerator(task.encoder, task.max_length, create_graph)
+        self._graph = TaskAccelerator(task.encoder, task.max_length, create_graph)
 
     def generate_chunks(self, examples: Examples) -> Iterator[_Chunk]:
         """Yields the results for `examples` in order, with a bounded number of windows in each."""

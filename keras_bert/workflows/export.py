@@ -8,8 +8,8 @@ from keras_bert.data import readers
 from keras_bert.data.config import DEFAULT_CONFIG, DataConfig
 from keras_bert.export import saving
 from keras_bert.export.config import ExportConfig
-from keras_bert.export.runtime_names import AUTO_RUNTIME
 from keras_bert.export.sample import MAX_SAMPLE_COUNT
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_bert.data.prediction import Model
+from keras_bert.inference.prediction import Model
 from keras_bert.tasks import Task
 from keras_bert.tasks.distributed_inference import DistributedModel
 from keras_bert.training import distribution, loop

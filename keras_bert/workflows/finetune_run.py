@@ -16,6 +16,7 @@ from keras_bert.checkpoints import Checkpoint
 from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
 from keras_bert.data.packed_dataset import PackedBatchSampler
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.models.encoder import Encoder
 from keras_bert.tasks import Task, class_weights, defaults, round_trip
 from keras_bert.tasks.objective import create_objective
@@ -24,7 +25,6 @@ from keras_bert.training.config import TrainingConfig
 from keras_bert.training.objective import Objective
 from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 from keras_bert.workflows import argument_rules, distillation, finetune_data, model_loading
 from keras_bert.workflows.finetune_config import FinetuningConfig
 from keras_bert.workflows.finetune_evaluation import Validator

@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
-from keras_bert.export.runtime_names import RUNTIME_NAMES
+from keras_bert.inference.model_metadata import PRECISIONS
+from keras_bert.runtimes.runtime_names import RUNTIME_NAMES
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field, list_fields
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import PRECISIONS
 
 # The fields of `TaskConfig` whose constructor argument has another name.
 _ARGUMENT_NAMES = {

@@ -14,14 +14,14 @@ from typing import Any
 from keras_bert import checkpoints, export, tasks
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.export import cache
-from keras_bert.export.runtime_names import AUTO_RUNTIME
-from keras_bert.export.runtimes import registry as runtime_registry
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.models import conversion
+from keras_bert.runtimes import registry as runtime_registry
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.tasks import registry, serialization
 from keras_bert.tasks.embedder import Embedder
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.exit_threshold import EXIT_THRESHOLD
 from keras_bert.workflows.model_config import CheckpointConfig, InferenceConfig, TaskConfig
 
 logger = logging.getLogger(__name__)

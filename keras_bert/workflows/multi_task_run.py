@@ -13,6 +13,7 @@ from typing import Any
 
 from keras_bert.checkpoints import Checkpoint, multi_task
 from keras_bert.data.config import DataConfig
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, select_prefixed
 from keras_bert.models import conversion
 from keras_bert.tasks import serialization
 from keras_bert.tasks.multi_task import MultiTask, check_task_name
@@ -27,7 +28,6 @@ from keras_bert.utils.config_fields import (
     select_specified,
 )
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, select_prefixed
 from keras_bert.utils.paths import gfile
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.finetune_config import CONFIG_CLASSES

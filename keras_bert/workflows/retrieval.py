@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from keras_bert import export, search
-from keras_bert.data.prediction import LocalModel, Model
+from keras_bert.inference.prediction import LocalModel, Model
 from keras_bert.search.config import RetrievalConfig
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows import model_loading

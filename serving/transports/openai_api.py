@@ -3,12 +3,12 @@
 import base64
 from typing import Literal
 
+from keras_bert.inference import embedding_options
 from keras_bert.serving import retrieval
 from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports.json_writer import LazyList
 from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
-from keras_bert.utils import embedding_options
 
 
 class _EmbeddingRequest(RequestBody):

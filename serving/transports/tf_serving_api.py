@@ -10,13 +10,13 @@ from tensorflow_serving.apis import (
     regression_pb2,
 )
 
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, encode_utf8
 from keras_bert.serving import example_methods, methods
 from keras_bert.serving.errors import InvalidArgumentError, ServingError
 from keras_bert.serving.servable import Servable
 from keras_bert.serving.transports import openai_api, tf_serving_json
 from keras_bert.serving.transports.json_writer import LazyList
 from keras_bert.serving.transports.routing import ApiRequest, RequestBody, Route, get_http_status
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, encode_utf8
 
 _MODEL_PATHS = [
     "/v1/models/{name}",

@@ -9,7 +9,7 @@ import pytest
 from absl import flags
 
 from keras_bert import InputError, serving
-from keras_bert.utils.model_metadata import ModelMetadata
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.workflows import model_loading
 from tests import tiny
 from tests.data.samples import FIELD_PROBES

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import prediction
 from keras_bert.data.examples import TextExample
-from keras_bert.utils.model_metadata import ModelMetadata
+from keras_bert.inference import prediction
+from keras_bert.inference.model_metadata import ModelMetadata
 from tests import tiny
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from keras_bert import InputError
-from keras_bert.utils.model_metadata import ModelMetadata
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.workflows import model_loading
 from tests.data.samples import format_jsonl
 

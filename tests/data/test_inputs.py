@@ -5,8 +5,9 @@ import tracemalloc
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import corpus, readers, streams, writers
+from keras_bert.data import corpus, readers, streams
 from keras_bert.data.config import DataConfig
+from keras_bert.inference import writers
 from tests.data.samples import format_jsonl, format_parquet, format_xlsx, read_input_texts
 
 CONLL = "# source: news\nAda\tB-PER\nsings\tO\n\nHello\tO\n"

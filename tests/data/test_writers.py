@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data.writers import RecordWriter
+from keras_bert.inference.writers import RecordWriter
 
 RECORDS = [{"id": "007", "embedding": [0.5, -1.0]}, {"id": "é", "embedding": [2.0, 0.25]}]
 

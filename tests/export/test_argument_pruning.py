@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from keras_bert.export.runtimes import argument_pruning
+from keras_bert.runtimes import argument_pruning
 
 
 def test_remove_arguments_keeps_the_result_of_a_loop_with_a_condition():

@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from keras_bert import InputError, export
-from keras_bert.export.runtimes import registry
+from keras_bert.runtimes import registry
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig
 from tests import tiny

@@ -4,9 +4,9 @@ import pytest
 import tensorflow as tf
 
 import keras_bert
-from keras_bert.export import in_process
-from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
-from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.inference import accelerator
+from keras_bert.inference.graph import InferenceGraph
+from keras_bert.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.utils import cpu_info
 from tests import tiny
 
@@ -15,7 +15,7 @@ from tests import tiny
 def runtime_calls(monkeypatch):
     """Accelerates even a tiny task, and lists the `cls_only` of each call of its runtime."""
     for name in ("_MIN_PARAMETER_COUNT", "_MIN_ROW_COUNT", "_MIN_ROW_COUNT_AFTER_TRAINING"):
-        monkeypatch.setattr(in_process, name, 0)
+        monkeypatch.setattr(accelerator, name, 0)
     calls, compute_outputs = [], OnnxRuntime.compute_outputs
 
     def record_call(runtime, function, *arrays):

@@ -6,7 +6,7 @@ from scipy import special
 
 import keras_bert
 from keras_bert.export.record_comparison import compare_records
-from keras_bert.utils.model_metadata import ModelMetadata
+from keras_bert.inference.model_metadata import ModelMetadata
 
 ROW_COUNT = 200
 # A five-point loss: every twentieth row changes.

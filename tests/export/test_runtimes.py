@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 
 import keras_bert
 from keras_bert import export
-from keras_bert.export import layer_functions, layout, runtime_names
-from keras_bert.export.manifest import RuntimeManifest, RuntimeSpec, SegmentSpec
 from keras_bert.export.runner import SavedModelRunner
-from keras_bert.export.runtimes import cpu_executor, registry, xla
+from keras_bert.runtimes import cpu_executor, layer_functions, layout, registry, runtime_names, xla
+from keras_bert.runtimes.manifest import RuntimeManifest, RuntimeSpec, SegmentSpec
 from keras_bert.utils import cpu_info
 from tests import tiny
 

@@ -11,10 +11,10 @@ import transformers
 
 import keras_bert
 from keras_bert import export
-from keras_bert.export import layout, signatures, validation
-from keras_bert.export.runtimes import registry
-from keras_bert.export.runtimes.base import ConversionError
+from keras_bert.export import signatures, validation
 from keras_bert.models.layer_stack import LayerStack
+from keras_bert.runtimes import layout, registry
+from keras_bert.runtimes.base import ConversionError
 from keras_bert.utils import files
 from tests import tiny
 from tests.export.checks import check_export

@@ -10,8 +10,8 @@ import tensorflow as tf
 import keras_bert
 from keras_bert import export
 from keras_bert.export import sample, validation
-from keras_bert.export.runtimes import registry
-from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
+from keras_bert.runtimes import registry
+from keras_bert.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig
 

@@ -10,7 +10,7 @@ import scipy.special
 from tensorflow_serving.apis import get_model_status_pb2, model_management_pb2
 
 from keras_bert import InputError
-from keras_bert.export import layout
+from keras_bert.runtimes import layout
 from keras_bert.serving import Server, ServerConfig, servable
 from tests import tiny
 from tests.serving import helpers

@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import keras_bert
 from keras_bert import InputError, export
-from keras_bert.utils import embedding_options
+from keras_bert.inference import embedding_options
 from tests import tiny
 from tests.tokenizers import tiny_tokenizers
 from tests.tokenizers.tiny_tokenizers import update_json

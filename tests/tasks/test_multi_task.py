@@ -5,7 +5,7 @@ import transformers
 
 import keras_bert
 from keras_bert import InputError, export, serving
-from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.inference.graph import InferenceGraph
 from keras_bert.training.mixtures import mix_objectives
 from keras_bert.training.schedules import LinearSchedule, MixtureSchedule
 from tests import tiny

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from keras_bert import InputError
-from keras_bert.utils.model_metadata import ModelMetadata
+from keras_bert.inference.model_metadata import ModelMetadata
 
 METADATA = ModelMetadata(
     task="example",

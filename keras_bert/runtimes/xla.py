@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import micro_batch_hook
-from keras_bert.export.encoder_graph import BATCH_INPUT_NAMES, OUTPUT_NAME, Segment
-from keras_bert.export.manifest import LayerFunction
-from keras_bert.export.runtimes.base import InferenceRuntime
+from keras_bert.runtimes import micro_batch_hook
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.encoder_graph import BATCH_INPUT_NAMES, OUTPUT_NAME, Segment
+from keras_bert.runtimes.manifest import LayerFunction
 from keras_bert.utils import compat
 
 logger = logging.getLogger(__name__)

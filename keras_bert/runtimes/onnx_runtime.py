@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_bert.export.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.export.manifest import SegmentSpec
-from keras_bert.export.runtimes.row_runtime import RowModel, RowRuntime, Weights
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
+from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 
 if TYPE_CHECKING:
     import onnx
@@ -33,7 +33,7 @@ class OnnxRuntime(RowRuntime):
 
     @classmethod
     def convert(cls, segment: Segment) -> bytes:
-        from keras_bert.export.runtimes import onnx_conversion
+        from keras_bert.runtimes import onnx_conversion
 
         model = onnx_conversion.convert_graph(segment.row_graph, OUTPUT_NAME, segment.stack.config)
         return model.SerializeToString()
@@ -41,7 +41,7 @@ class OnnxRuntime(RowRuntime):
     def load_segment(self, segment: SegmentSpec, artifact: bytes, weights: Weights) -> RowModel:
         import onnx
 
-        from keras_bert.export.runtimes.onnx_quantization import quantize_model
+        from keras_bert.runtimes.onnx_quantization import quantize_model
 
         model = onnx.load_from_string(artifact)
         input_names = [value.name for value in model.graph.input if value.name not in weights]

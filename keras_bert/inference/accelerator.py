@@ -10,16 +10,16 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export.encoder_graph import StatelessLayerStack
-from keras_bert.export.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_segments
-from keras_bert.export.manifest import LayerFunction, RuntimeManifest
-from keras_bert.export.runtimes.base import ConversionError
-from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
-from keras_bert.export.runtimes.row_runtime import compute_micro_batch_size
+from keras_bert.inference.graph import InferenceGraph
+from keras_bert.inference.model_metadata import Arrays
 from keras_bert.models.encoder import Encoder
-from keras_bert.tasks.inference import InferenceGraph
+from keras_bert.runtimes.base import ConversionError
+from keras_bert.runtimes.encoder_graph import StatelessLayerStack
+from keras_bert.runtimes.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_segments
+from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
+from keras_bert.runtimes.onnx_runtime import OnnxRuntime
+from keras_bert.runtimes.row_runtime import compute_micro_batch_size
 from keras_bert.utils import cpu_info
-from keras_bert.utils.model_metadata import Arrays
 from keras_bert.utils.weight_monitor import WeightMonitor
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert.utils import embedding_options
+from keras_bert.inference import embedding_options
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 

@@ -17,8 +17,8 @@ from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.readers import inputs
 from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
+from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, ModelMetadata
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import DEFAULT_SIGNATURE, ModelMetadata
 
 _TEXT_FIELDS = ("text_column", "text_pair_column")
 

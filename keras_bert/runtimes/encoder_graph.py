@@ -11,12 +11,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import layout
-from keras_bert.export.manifest import SegmentSpec, WeightSpec
 from keras_bert.layers.attention_context import AttentionContext
 from keras_bert.layers.attention_layout import PaddedLayout
 from keras_bert.layers.named_weights import get_named_weights
 from keras_bert.models.layer_stack import LayerStack
+from keras_bert.runtimes import layout
+from keras_bert.runtimes.manifest import SegmentSpec, WeightSpec
 
 # Node names in a segment's graphs.
 OUTPUT_NAME = "result"

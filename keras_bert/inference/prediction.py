@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from keras_bert.data import field_support, readers
-from keras_bert.data.readers import inputs, named_inputs
+from keras_bert.data.readers import inputs
 from keras_bert.data.source import DataSource
+from keras_bert.inference import named_inputs
+from keras_bert.inference.model_metadata import CUSTOM_TASK_NAME, Arrays, ModelMetadata, Record
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import CUSTOM_TASK_NAME, Arrays, ModelMetadata, Record
 
 # Large enough to sort and pack well, and small enough for results to arrive steadily.
 _MAX_BATCH_CHARACTERS = 100_000

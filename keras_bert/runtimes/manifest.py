@@ -9,11 +9,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_bert.export import layout
-from keras_bert.export.runtime_names import AUTO_RUNTIME
+from keras_bert.inference.model_metadata import ModelMetadata
+from keras_bert.runtimes import layout
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
-from keras_bert.utils.model_metadata import ModelMetadata
 from keras_bert.utils.paths import gfile
 
 KERNEL_ROLE = "kernel"

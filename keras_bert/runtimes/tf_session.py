@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.export.manifest import SegmentSpec
-from keras_bert.export.runtimes.row_runtime import RowModel, RowRuntime, Weights
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
+from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 from keras_bert.utils import compat, cpu_info
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts, encode_text_batch
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import ModelMetadata, Record, Texts, encode_text_batch
 
 
 class RerankMixin:

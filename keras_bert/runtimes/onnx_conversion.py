@@ -10,10 +10,10 @@ import onnx
 import tensorflow as tf
 from onnx import helper, numpy_helper
 
-from keras_bert.export.runtimes.base import ConversionError
-from keras_bert.export.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder, get_value_name
-from keras_bert.export.runtimes.onnx_fusion import add_fused_node
 from keras_bert.models.config import EncoderConfig
+from keras_bert.runtimes.base import ConversionError
+from keras_bert.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder, get_value_name
+from keras_bert.runtimes.onnx_fusion import add_fused_node
 
 _OPSETS = {"": 23, MICROSOFT_DOMAIN: 1}
 _IR_VERSION = 11

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import micro_batch_hook
-from keras_bert.export.encoder_graph import OUTPUT_INDICES_INPUT
-from keras_bert.export.manifest import LayerFunction, SegmentSpec
-from keras_bert.export.runtimes.base import InferenceRuntime
-from keras_bert.export.runtimes.cpu_executor import ParallelExecutor
 from keras_bert.layers import packing
 from keras_bert.layers.row_inputs import RowSpec
+from keras_bert.runtimes import micro_batch_hook
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.cpu_executor import ParallelExecutor
+from keras_bert.runtimes.encoder_graph import OUTPUT_INDICES_INPUT
+from keras_bert.runtimes.manifest import LayerFunction, SegmentSpec
 
 # Takes `hidden_states` and the inputs of a `RowSpec` in order, and whether to use several threads.
 RowModel = Callable[[Sequence[np.ndarray], bool], np.ndarray]

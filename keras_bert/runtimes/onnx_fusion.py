@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder, get_value_name
 from keras_bert.layers.attention_kernels import compute_attention
 from keras_bert.layers.attention_layout import SingleRowLayout
 from keras_bert.models.config import EncoderConfig
+from keras_bert.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder, get_value_name
 
 
 class _Pattern(NamedTuple):

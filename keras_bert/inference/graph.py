@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, encode_text_batch
 from keras_bert.layers import packing
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.utils import compat
-from keras_bert.utils.model_metadata import Arrays, ModelMetadata, encode_text_batch
 
 Tensors = dict[str, tf.Tensor]
 LayerStackFn = Callable[..., tf.Tensor]

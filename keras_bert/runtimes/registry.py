@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from keras_bert.export.manifest import RuntimeManifest
-from keras_bert.export.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES, TENSORFLOW_RUNTIME
-from keras_bert.export.runtimes.base import InferenceRuntime
-from keras_bert.export.runtimes.litert import LiteRTRuntime
-from keras_bert.export.runtimes.onnx_runtime import OnnxRuntime
-from keras_bert.export.runtimes.tf_session import SessionRuntime
-from keras_bert.export.runtimes.xla import XlaRuntime
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.litert import LiteRTRuntime
+from keras_bert.runtimes.manifest import RuntimeManifest
+from keras_bert.runtimes.onnx_runtime import OnnxRuntime
+from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES, TENSORFLOW_RUNTIME
+from keras_bert.runtimes.tf_session import SessionRuntime
+from keras_bert.runtimes.xla import XlaRuntime
 from keras_bert.utils import cpu_info
 from keras_bert.utils.errors import InputError
 

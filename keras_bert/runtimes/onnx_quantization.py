@@ -7,9 +7,9 @@ from collections.abc import Collection
 import numpy as np
 import onnx
 
-from keras_bert.export import quantization
-from keras_bert.export.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder
-from keras_bert.export.runtimes.row_runtime import Weights
+from keras_bert.runtimes import quantization
+from keras_bert.runtimes.onnx_builder import MICROSOFT_DOMAIN, GraphBuilder
+from keras_bert.runtimes.row_runtime import Weights
 
 # AVX2 adds two products of a uint8 and an int8 in 16 bits, which 2 * 255 * 64 does not overflow.
 _MAX_KERNEL_VALUE = 64

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export.encoder_graph import OUTPUT_INDICES_INPUT, OUTPUT_NAME, Segment
+from keras_bert.runtimes.encoder_graph import OUTPUT_INDICES_INPUT, OUTPUT_NAME, Segment
 
 
 def quantize_rows(matrix: np.ndarray, max_value: int = 127) -> tuple[np.ndarray, np.ndarray]:

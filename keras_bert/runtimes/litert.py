@@ -18,11 +18,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import quantization
-from keras_bert.export.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.export.manifest import SegmentSpec
-from keras_bert.export.runtimes.base import ConversionError
-from keras_bert.export.runtimes.row_runtime import RowModel, RowRuntime, Weights
+from keras_bert.runtimes import quantization
+from keras_bert.runtimes.base import ConversionError
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
+from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 from keras_bert.utils.errors import get_first_line
 
 _BUFFER_ALIGNMENT = 64

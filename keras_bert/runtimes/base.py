@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from keras_bert.export.encoder_graph import Segment
-from keras_bert.export.manifest import LayerFunction, RuntimeManifest
+from keras_bert.runtimes.encoder_graph import Segment
+from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 
 
 class ConversionError(Exception):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.export import layout, micro_batch_hook
-from keras_bert.export.manifest import LayerFunction, RuntimeManifest
-from keras_bert.export.runtimes.base import InferenceRuntime
+from keras_bert.runtimes import layout, micro_batch_hook
+from keras_bert.runtimes.base import InferenceRuntime
+from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 from keras_bert.utils.errors import InputError
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert.data import ids
+from keras_bert.inference.model_metadata import Record
 from keras_bert.utils import files, paths
 from keras_bert.utils.errors import InputError
-from keras_bert.utils.model_metadata import Record
 
 VECTOR_FIELD = "embedding"
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_bert.export import layout
-from keras_bert.export.encoder_graph import Segment, StatelessLayerStack
-from keras_bert.export.manifest import LayerFunction, RuntimeManifest
+from keras_bert.inference.graph import LayerStackFn
 from keras_bert.models.layer_stack import LayerStack
-from keras_bert.tasks.inference import LayerStackFn
+from keras_bert.runtimes import layout
+from keras_bert.runtimes.encoder_graph import Segment, StatelessLayerStack
+from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 
 # A runtime computes a row's whole attention matrix. Longer sequences stay in the graph, where
 # local attention takes linear time.

@@ -1,0 +1,1 @@
+"""The ways to run a `LayerStack`, and the conversion of its graph for each."""
