@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keras_bert.inference.graph import InferenceGraph
 from keras_bert.inference.model_metadata import Arrays
+from keras_bert.layers.weight_monitor import WeightMonitor
 from keras_bert.models.encoder import Encoder
 from keras_bert.runtimes.base import ConversionError
 from keras_bert.runtimes.encoder_graph import StatelessLayerStack
@@ -20,7 +21,6 @@ from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 from keras_bert.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.runtimes.row_runtime import compute_micro_batch_size
 from keras_bert.utils import cpu_info
-from keras_bert.utils.weight_monitor import WeightMonitor
 
 logger = logging.getLogger(__name__)
 

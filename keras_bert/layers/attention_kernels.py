@@ -6,7 +6,7 @@
 import tensorflow as tf
 
 from keras_bert.layers.attention_layout import PaddedLayout
-from keras_bert.layers.attention_mask import apply_window, compute_segment_bias
+from keras_bert.layers.attention_mask import apply_window, compute_mask_bias
 from keras_bert.layers.dropout import dropout
 
 _MAX_QUERY_CHUNK_SIZE = 256
@@ -44,10 +44,10 @@ def compute_local_attention(
     first_keys = tf.maximum(query_indices[:, :1] - window_radius, 0)
     key_indices = tf.minimum(first_keys, layout.row_length - key_count) + tf.range(key_count)
     query_columns, key_columns = query_indices[:, :, None], key_indices[:, None, :]
-    segment_ids = layout.input_mask[:, None]
-    bias = compute_segment_bias(
-        tf.gather(segment_ids, query_columns, axis=2),
-        tf.gather(segment_ids, key_columns, axis=2),
+    sequence_ids = layout.input_mask[:, None]
+    bias = compute_mask_bias(
+        tf.gather(sequence_ids, query_columns, axis=2),
+        tf.gather(sequence_ids, key_columns, axis=2),
         layout.dtype,
     )
     blocks, _ = compute_attention(
@@ -70,11 +70,11 @@ def compute_chunked_attention(
     seed: tf.Tensor | None,
 ) -> tf.Tensor:
     """Attends to all keys, one chunk of queries at a time, so inference needs linear memory."""
-    segment_ids = layout.input_mask[:, None]
+    sequence_ids = layout.input_mask[:, None]
 
     def compute_chunk(query_indices: tf.Tensor) -> tf.Tensor:
-        query_segment_ids = tf.gather(segment_ids, query_indices[:, None], axis=2)
-        bias = compute_segment_bias(query_segment_ids, segment_ids[:, :, None], layout.dtype)
+        query_sequence_ids = tf.gather(sequence_ids, query_indices[:, None], axis=2)
+        bias = compute_mask_bias(query_sequence_ids, sequence_ids[:, :, None], layout.dtype)
         chunk_seed = None if seed is None else seed + tf.cast(query_indices[0], seed.dtype)
         queries = tf.gather(query, query_indices, axis=2)
         return compute_attention(queries, key, value, bias, dropout_rate, chunk_seed)[0]

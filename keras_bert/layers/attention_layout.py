@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from keras_bert.layers.attention_mask import compute_segment_bias
+from keras_bert.layers.attention_mask import compute_mask_bias
 from keras_bert.utils import segment_ops
 
 
@@ -26,8 +26,8 @@ class PaddedLayout:
     @functools.cached_property
     def attention_bias(self) -> tf.Tensor:
         """The `[rows, 1, length, length]` bias that keeps attention within each text."""
-        segment_ids = self.input_mask[:, None]
-        return compute_segment_bias(segment_ids[..., None], segment_ids[:, :, None], self.dtype)
+        sequence_ids = self.input_mask[:, None]
+        return compute_mask_bias(sequence_ids[..., None], sequence_ids[:, :, None], self.dtype)
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
         """Maps `[rows, length]` to `[tokens]`."""

@@ -9,21 +9,21 @@ MASK_VALUE = -1e9
 _FLOAT16_MASK_VALUE = -3e4
 
 
-def compute_visibility(query_segment_ids: Any, key_segment_ids: Any) -> Any:
+def compute_visibility(query_sequence_ids: Any, key_sequence_ids: Any) -> Any:
     """Returns whether each query attends to each key, for tensors or NumPy arrays.
 
-    The arguments broadcast. Tokens of one text have equal segment ids, and padding has 0. No query
+    The arguments broadcast. Tokens of one text have equal sequence ids, and padding has 0. No query
     attends to padding; a padding query attends to all texts of its row, as in transformers.
     """
-    is_same_text = (query_segment_ids == key_segment_ids) | (query_segment_ids == 0)
-    return is_same_text & (key_segment_ids != 0)
+    is_same_text = (query_sequence_ids == key_sequence_ids) | (query_sequence_ids == 0)
+    return is_same_text & (key_sequence_ids != 0)
 
 
-def compute_segment_bias(
-    query_segment_ids: tf.Tensor, key_segment_ids: tf.Tensor, dtype: Any
+def compute_mask_bias(
+    query_sequence_ids: tf.Tensor, key_sequence_ids: tf.Tensor, dtype: Any
 ) -> tf.Tensor:
     """Returns 0 where `compute_visibility` is true, and a large negative value elsewhere."""
-    is_visible = compute_visibility(query_segment_ids, key_segment_ids)
+    is_visible = compute_visibility(query_sequence_ids, key_sequence_ids)
     return tf.where(is_visible, tf.constant(0, dtype), tf.constant(_get_mask_value(dtype), dtype))
 
 

@@ -30,11 +30,11 @@ from keras_bert.layers.exit_heads import (
     pool_features,
 )
 from keras_bert.layers.packing import Batch
+from keras_bert.layers.weight_monitor import WeightMonitor
 from keras_bert.tasks.base import Task
 from keras_bert.utils import compat, segment_ops
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
-from keras_bert.utils.weight_monitor import WeightMonitor
 
 logger = logging.getLogger(__name__)
 

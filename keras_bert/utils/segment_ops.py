@@ -1,4 +1,4 @@
-"""Index arithmetic for items that lie end to end in one flat tensor.
+"""Index arithmetic for segments: consecutive runs of items in one flat tensor.
 
 RaggedTensor can do the same, at the cost of many more ops in each request.
 """
@@ -7,16 +7,16 @@ import tensorflow as tf
 
 
 def compute_offsets(lengths: tf.Tensor) -> tf.Tensor:
-    """Where each segment begins."""
+    """Returns the index of the first item of each segment, given their `lengths`."""
     return tf.cumsum(lengths, exclusive=True)
 
 
 def compute_segment_ids_and_positions(lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each item, the segment that it is in and its position there."""
+    """Returns each item's segment id and its position there, given the segments' `lengths`."""
     ends = tf.cumsum(lengths)
     items = tf.range(tf.reduce_sum(lengths))
-    owners = count_at_most(ends, items)
-    return owners, items - tf.gather(ends - lengths, owners)
+    segment_ids = count_at_most(ends, items)
+    return segment_ids, items - tf.gather(ends - lengths, segment_ids)
 
 
 def count_at_most(sorted_values: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
@@ -27,33 +27,34 @@ def count_at_most(sorted_values: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
     return tf.squeeze(counts, 0)
 
 
-def count_per_segment(owners: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
-    """How many items each segment has."""
-    return tf.math.unsorted_segment_sum(tf.ones_like(owners), owners, segments)
+def count_per_segment(segment_ids: tf.Tensor, segment_count: tf.Tensor) -> tf.Tensor:
+    """Returns how often each id below `segment_count` occurs in `segment_ids`."""
+    return tf.math.unsorted_segment_sum(tf.ones_like(segment_ids), segment_ids, segment_count)
 
 
 def find_true_indices(condition: tf.Tensor) -> tf.Tensor:
-    """The positions at which a vector is true."""
+    """Returns the int32 indices at which the vector `condition` is true."""
     return tf.cast(tf.reshape(tf.where(condition), [-1]), tf.int32)
 
 
 def pad_segments(values: tf.Tensor, lengths: tf.Tensor, padding: int | None = None) -> tf.Tensor:
-    """A row for each segment, filled up with `padding`, zeros or empty strings."""
+    """Returns a row for each segment of `values`, padded with `padding`, zeros or empty strings."""
     return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False).to_tensor(padding)
 
 
-def find_segment_bounds(begins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The first and last item of each segment, given which items begin one."""
-    first = find_true_indices(begins)
-    return first, tf.concat([first, [tf.size(begins)]], 0)[1:] - 1
+def find_segment_bounds(is_first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the first and last index of each segment. One begins wherever `is_first` is true."""
+    first = find_true_indices(is_first)
+    return first, tf.concat([first, [tf.size(is_first)]], 0)[1:] - 1
 
 
-def compute_log_sum_exp(values: tf.Tensor, owners: tf.Tensor, segments: tf.Tensor) -> tf.Tensor:
-    """A softmax's normaliser for each segment of [items, width]. Owner -1 leaves an item out."""
-    counted, safe_owners = owners[:, None] >= 0, tf.maximum(owners, 0)
-    peak = tf.stop_gradient(
-        tf.maximum(tf.math.unsorted_segment_max(values, owners, segments), -1e9)
-    )
-    shifted = tf.where(counted, values - tf.gather(peak, safe_owners), 0.0)
-    total = tf.math.unsorted_segment_sum(tf.exp(shifted), owners, segments)
-    return peak + tf.math.log(tf.maximum(total, 1.0))
+def compute_log_sum_exp(
+    values: tf.Tensor, segment_ids: tf.Tensor, segment_count: tf.Tensor
+) -> tf.Tensor:
+    """Returns the log-sum-exp of each segment of `values`, `[items, size]`. Id -1 omits an item."""
+    maxima = tf.math.unsorted_segment_max(values, segment_ids, segment_count)
+    maxima = tf.stop_gradient(tf.maximum(maxima, -1e9))
+    shifted = values - tf.gather(maxima, tf.maximum(segment_ids, 0))
+    shifted = tf.where(segment_ids[:, None] >= 0, shifted, 0.0)
+    totals = tf.math.unsorted_segment_sum(tf.exp(shifted), segment_ids, segment_count)
+    return maxima + tf.math.log(tf.maximum(totals, 1.0))
