@@ -1,4 +1,4 @@
-"""Converts an export's segments for each runtime, and keeps the runtimes that are accurate."""
+"""Converts an export's layer ranges for each runtime, and keeps the runtimes that are accurate."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import tensorflow as tf
 from keras_bert.export import validation
 from keras_bert.runtimes import layout, quantization
 from keras_bert.runtimes.base import ConversionError, InferenceRuntime
-from keras_bert.runtimes.encoder_graph import Segment
+from keras_bert.runtimes.encoder_graph import LayerRange
 from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest, RuntimeSpec
 from keras_bert.runtimes.row_runtime import RowRuntime
 from keras_bert.runtimes.tf_session import SessionRuntime
@@ -57,7 +57,7 @@ class ArtifactBuilder:
 
     Args:
         manifest: The manifest, without runtimes.
-        segments: The segments that it describes.
+        layer_ranges: The layer ranges that it describes.
         baseline: The float32 token vectors with which each CPU runtime is compared.
         validator: Compares each runtime's records with the model's.
     """
@@ -65,13 +65,13 @@ class ArtifactBuilder:
     def __init__(
         self,
         manifest: RuntimeManifest,
-        segments: Sequence[Segment],
+        layer_ranges: Sequence[LayerRange],
         baseline: validation.Float32Baseline,
         validator: validation.RecordValidator,
     ) -> None:
-        self._manifest, self._segments = manifest, segments
+        self._manifest, self._layer_ranges = manifest, layer_ranges
         self._baseline, self._validator = baseline, validator
-        self._kernel_names = sorted({name for s in segments for name in s.spec.kernel_names})
+        self._kernel_names = sorted({name for s in layer_ranges for name in s.spec.kernel_names})
 
     def build_artifacts(self, runtimes: Sequence[type[InferenceRuntime]]) -> RuntimeArtifacts:
         """Returns the artifacts of those `runtimes` that convert and are accurate.
@@ -80,11 +80,11 @@ class ArtifactBuilder:
             InputError: If every CPU runtime is inaccurate, or a required runtime is unusable.
         """
         precision, requested_name = self._manifest.precision, self._manifest.default_runtime
-        artifacts = self._convert_segments(runtimes)
+        artifacts = self._convert_layer_ranges(runtimes)
         measurements = {r: self._measure_runtime(r, x) for r, x in artifacts.items()}
         cpu_measurements = [m for r, m in measurements.items() if issubclass(r, RowRuntime)]
         if precision == "bfloat16" and not cpu_measurements:  # The graph and `xla` round similarly.
-            converted = [SessionRuntime.convert(segment) for segment in self._segments]
+            converted = [SessionRuntime.convert(layer_range) for layer_range in self._layer_ranges]
             cpu_measurements = [self._measure_runtime(SessionRuntime, converted)]
         accepted = [m.metrics for m in cpu_measurements if not m.deviation]
         if cpu_measurements and not accepted:
@@ -99,14 +99,16 @@ class ArtifactBuilder:
                 logger.warning("The export will lack the %s runtime: %s.", runtime.name, deviation)
                 continue
             prefix = f"{layout.RUNTIME_DIRECTORY}/{runtime.name}"
-            paths = [f"{prefix}_{i}{runtime.file_extension}" for i in range(len(self._segments))]
+            paths = [
+                f"{prefix}_{i}{runtime.file_extension}" for i in range(len(self._layer_ranges))
+            ]
             specs[runtime.name] = RuntimeSpec(paths, int8_names)
             files |= dict(zip(paths, artifacts[runtime], strict=True))
         worst = min(accepted, key=lambda metrics: metrics["cosine"], default=None)
         manifest = dataclasses.replace(self._manifest, runtimes=specs)
         return RuntimeArtifacts(manifest, files, None if precision == "float32" else worst)
 
-    def _convert_segments(
+    def _convert_layer_ranges(
         self, runtimes: Sequence[type[InferenceRuntime]]
     ) -> dict[type[InferenceRuntime], list[bytes]]:
         """Returns the artifacts of each of `runtimes` whose converter is available."""
@@ -115,7 +117,9 @@ class ArtifactBuilder:
             try:
                 if not runtime.is_supported():
                     raise ConversionError("its package is not installed")
-                artifacts[runtime] = [runtime.convert(segment) for segment in self._segments]
+                artifacts[runtime] = [
+                    runtime.convert(layer_range) for layer_range in self._layer_ranges
+                ]
             except ConversionError as error:
                 if runtime.name == self._manifest.default_runtime:
                     raise InputError(
@@ -171,20 +175,20 @@ class ArtifactBuilder:
         errors = dict.fromkeys(self._kernel_names, 0.0)
         # The last sample of each stack has its longest texts.
         for sample in {sample.stack_index: sample for sample in self._baseline.samples}.values():
-            segments = [self._segments[index] for index in self._list_segment_indices(sample)]
+            layer_ranges = [self._layer_ranges[index] for index in self._list_range_indices(sample)]
             hidden_states = sample.hidden_states[-sample.lengths[-1] :]
-            errors |= quantization.measure_quantization_errors(segments, hidden_states)
+            errors |= quantization.measure_quantization_errors(layer_ranges, hidden_states)
         return sorted(errors, key=lambda name: -errors[name])
 
     def _measure_cosine(self, runtime: RowRuntime) -> float:
         """Loads the weights into `runtime`, and returns its mean cosine to the baseline."""
 
         def run_layers(sample: validation.LayerSample) -> np.ndarray:
-            function = LayerFunction("", self._list_segment_indices(sample))
+            function = LayerFunction("", self._list_range_indices(sample))
             return runtime.compute_outputs(function, sample.hidden_states, sample.lengths)
 
-        runtime.load_weights({n: w for s in self._segments for n, w in s.get_weights().items()})
+        runtime.load_weights({n: w for s in self._layer_ranges for n, w in s.get_weights().items()})
         return self._baseline.compute_cosine(run_layers)
 
-    def _list_segment_indices(self, sample: validation.LayerSample) -> list[int]:
-        return [i for i, s in enumerate(self._segments) if s.stack.index == sample.stack_index]
+    def _list_range_indices(self, sample: validation.LayerSample) -> list[int]:
+        return [i for i, s in enumerate(self._layer_ranges) if s.stack.index == sample.stack_index]

@@ -182,7 +182,11 @@ def _remove_layer_variables(meta_graph: Any, manifest: RuntimeManifest) -> None:
     argument_pruning.remove_arguments(
         meta_graph.graph_def,
         {output.name.partition(":")[0] for output in outputs},
-        {weight.variable_name for segment in manifest.segments for weight in segment.weights},
+        {
+            weight.variable_name
+            for layer_range in manifest.layer_ranges
+            for weight in layer_range.weights
+        },
     )
 
 

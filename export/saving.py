@@ -148,10 +148,10 @@ def _write_version(
     builder = EncoderGraphBuilder([encoder.layer_stack for encoder in source.encoders], precision)
     definitions = source.get_signatures(builder.get_layer_stack_fns())
     functions = {name: signatures.trace_signature(s) for name, s in definitions.items()}
-    manifest, segments = builder.build_manifest()
+    manifest, layer_ranges = builder.build_manifest()
     settings = source.metadata.settings | _get_base_model(source)
     metadata = dataclasses.replace(source.metadata, precision=precision, settings=settings)
-    if not segments and (precision != "float32" or (runtimes and runtime != AUTO_RUNTIME)):
+    if not layer_ranges and (precision != "float32" or (runtimes and runtime != AUTO_RUNTIME)):
         parameter = "runtime" if precision == "float32" else "precision"
         raise InputError(
             f"`{parameter}` applies to an `Encoder` that is called without "
@@ -159,10 +159,10 @@ def _write_version(
         )
     disable_tensor_float_32()
     validator = validation.RecordValidator(source, sample, builder, precision)
-    if segments:
+    if layer_ranges:
         manifest = dataclasses.replace(manifest, default_runtime=runtime)
         baseline = validation.Float32Baseline(source, sample.cosine_texts)
-        artifact_builder = ArtifactBuilder(manifest, segments, baseline, validator)
+        artifact_builder = ArtifactBuilder(manifest, layer_ranges, baseline, validator)
         artifacts = artifact_builder.build_artifacts(runtimes)
         manifest = artifacts.manifest
         metadata = dataclasses.replace(metadata, precision_metrics=artifacts.precision_metrics)

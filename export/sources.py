@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -114,7 +115,9 @@ def create_keras_source(model: keras.Model, input_signature: Any = None) -> Expo
     for name, output in outputs.items():
         if not isinstance(output, tf.Tensor) or output.shape[:1] != [3]:
             raise InputError(f"The output {name} must be a dense tensor with a row for each input.")
-        metadata.output_schema[name] = name
+    # The capabilities are derived again, now that the outputs are known.
+    schema = {name: name for name in outputs}
+    metadata = dataclasses.replace(metadata, output_schema=schema, capabilities=frozenset())
 
     resources = [
         trackable

@@ -74,11 +74,11 @@ class Float32Baseline:
     def _record_call(
         self, index: int, stack: StatelessLayerStack, hidden_states: tf.Tensor, lengths: tf.Tensor
     ) -> tf.Tensor:
-        inputs, layer_range = (
+        inputs, layer_bounds = (
             tf.cast(hidden_states, tf.float32),
             (0, stack.config.num_hidden_layers),
         )
-        outputs = stack.apply_to_sequences(stack.weights, inputs, lengths, layer_range)
+        outputs = stack.apply_to_sequences(stack.weights, inputs, lengths, layer_bounds)
         vectors = _compute_mean_vectors(outputs.numpy(), lengths.numpy())
         self.samples.append(LayerSample(index, inputs.numpy(), lengths.numpy(), vectors))
         return tf.cast(outputs, hidden_states.dtype)

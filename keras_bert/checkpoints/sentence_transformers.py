@@ -6,11 +6,11 @@ from typing import Any
 
 from keras_bert.checkpoints.sentence_transformers_keys import (
     POOLING_KEYS,
+    SIMILARITY_FUNCTIONS,
     check_keys,
     check_model_keys,
 )
 from keras_bert.checkpoints.tokenizer_definition import make_unsupported_error
-from keras_bert.inference.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.utils.errors import InputError
 
 _MODEL_FILE = "config_sentence_transformers.json"

@@ -13,6 +13,7 @@ from keras_bert.checkpoints.tokenizer_definition import make_unsupported_error
 
 # The release of sentence-transformers from which the tables were made.
 CHECKED_VERSION = (6, 4)
+SIMILARITY_FUNCTIONS = ("cosine", "dot", "euclidean", "manhattan")
 # In the order in which sentence-transformers concatenates the modes that these keys enable.
 POOLING_KEYS = {
     "cls": "pooling_mode_cls_token",

@@ -16,7 +16,7 @@ from keras_bert.layers.weight_monitor import WeightMonitor
 from keras_bert.models.encoder import Encoder
 from keras_bert.runtimes.base import ConversionError
 from keras_bert.runtimes.encoder_graph import StatelessLayerStack
-from keras_bert.runtimes.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_segments
+from keras_bert.runtimes.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_layer_ranges
 from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 from keras_bert.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.runtimes.row_runtime import compute_micro_batch_size
@@ -100,13 +100,13 @@ class TaskAccelerator:
         self._runtime = None
         self._monitor.take_snapshot()
         stack = StatelessLayerStack(self._layer_stack, "float32")
-        segments, segment_indices = split_into_segments([stack], self._calls)
-        manifest = RuntimeManifest("float32", MAX_ROW_LENGTH, [s.spec for s in segments], [])
-        artifacts = [OnnxRuntime.convert(segment) for segment in segments]
+        layer_ranges, range_indices = split_into_layer_ranges([stack], self._calls)
+        manifest = RuntimeManifest("float32", MAX_ROW_LENGTH, [s.spec for s in layer_ranges], [])
+        artifacts = [OnnxRuntime.convert(layer_range) for layer_range in layer_ranges]
         runtime = OnnxRuntime(manifest, artifacts, cpu_info.get_cpu_count())
-        runtime.load_weights({n: w for s in segments for n, w in s.get_weights().items()})
+        runtime.load_weights({n: w for s in layer_ranges for n, w in s.get_weights().items()})
         stack.weights.clear()  # Traced graphs form cycles, which would delay freeing this copy.
-        self._functions = {c: LayerFunction("", i, c.cls_only) for c, i in segment_indices.items()}
+        self._functions = {c: LayerFunction("", i, c.cls_only) for c, i in range_indices.items()}
         self._runtime = runtime
 
     def _call_layers(
@@ -117,8 +117,8 @@ class TaskAccelerator:
         stop_layer: int | None = None,
         cls_only: bool = False,
     ) -> tf.Tensor:
-        layer_range = start_layer, stop_layer or self._layer_stack.config.num_hidden_layers
-        if (call := LayerCall(0, layer_range, cls_only)) not in self._calls:
+        layer_bounds = start_layer, stop_layer or self._layer_stack.config.num_hidden_layers
+        if (call := LayerCall(0, layer_bounds, cls_only)) not in self._calls:
             self._calls.append(call)
         # TensorFlow keeps the callback until the process ends.
         accelerator = weakref.proxy(self)

@@ -5,19 +5,20 @@ Tasks, exports and the client all read them from the `settings` of their `ModelM
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from keras_bert.inference.capabilities import EMBED, requires_capability
 from keras_bert.utils.errors import InputError
 
 TOKEN_ID_SIGNATURE = "embed_token_ids"
-SIMILARITY_FUNCTIONS = ("cosine", "dot", "euclidean", "manhattan")
 _RETRIEVAL_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 ROLES = tuple(_RETRIEVAL_PROMPT_NAMES)
 
 Settings = Mapping[str, Any]
+Vectors = np.ndarray | Sequence[Any]  # Rows of numbers, or records with an `embedding`.
 
 
 def get_prompts(settings: Settings) -> dict[str, str]:
@@ -90,14 +91,15 @@ def check_truncate_dim(truncate_dim: Any, embedding_size: int) -> None:
 
 
 def get_similarity_fn_name(settings: Settings) -> str:
-    """Returns one of `SIMILARITY_FUNCTIONS`."""
+    """Returns the similarity function in `settings`, by its sentence-transformers name."""
     return settings.get("similarity_fn_name") or "cosine"
 
 
 class SimilarityMixin:
-    """Adds `similarity` to a class that has `metadata`."""
+    """Adds `similarity` to a model whose `metadata` has the capability `EMBED`."""
 
-    def similarity(self: Any, first: Any, second: Any) -> np.ndarray:
+    @requires_capability(EMBED)
+    def similarity(self: Any, first: Vectors, second: Vectors) -> np.ndarray:
         """Compares vectors by the model's similarity function. A distance is negated.
 
         Args:
@@ -107,8 +109,6 @@ class SimilarityMixin:
         Returns:
             float32 `[n, m]`.
         """
-        if "embedding" not in self.metadata.output_schema:
-            raise InputError(f"The task {self.metadata.task} has no similarity function.")
         rows, columns = _stack_vectors(first), _stack_vectors(second)
         if not rows.size or not columns.size:
             return np.zeros((len(first), len(second)), np.float32)
@@ -134,6 +134,6 @@ def compute_similarities(rows: np.ndarray, columns: np.ndarray, name: str) -> np
     return -np.stack([np.linalg.norm(columns - row, order, axis=1) for row in rows])
 
 
-def _stack_vectors(values: Any) -> np.ndarray:
+def _stack_vectors(values: Vectors) -> np.ndarray:
     vectors = [value["embedding"] if isinstance(value, Mapping) else value for value in values]
     return np.atleast_2d(np.asarray(vectors, np.float32))

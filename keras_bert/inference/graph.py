@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from keras_bert.inference.model_metadata import Arrays, ModelMetadata, encode_text_batch
 from keras_bert.layers import packing
+from keras_bert.models.encoder import Encoder, LayerStackFn
+from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.utils import compat
 
 Tensors = dict[str, tf.Tensor]
-LayerStackFn = Callable[..., tf.Tensor]
 RunSequences = Callable[[Sequences, Tensors], tf.Tensor]
 
 _ENCODER_INPUTS = ("input_word_ids", "input_mask", "input_type_ids")
@@ -54,8 +55,8 @@ class Signature(NamedTuple):
 class _Task(Protocol):
     """The part of `Task` that this module calls."""
 
-    tokenizer: Any
-    encoder: Any
+    tokenizer: BaseTokenizer
+    encoder: Encoder
     max_length: int
 
     @property

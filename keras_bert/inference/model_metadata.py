@@ -16,6 +16,15 @@ from typing import Any
 import numpy as np
 
 from keras_bert.inference import embedding_options
+from keras_bert.inference.capabilities import (
+    ANSWER,
+    EMBED,
+    FILL_MASK,
+    MODEL_DESCRIPTIONS,
+    NAMED_INPUTS,
+    RERANK,
+    MissingCapabilityError,
+)
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 
@@ -58,6 +67,8 @@ class ModelMetadata:
             `offsets` one whose rows are a span of the first text and a span of the last.
         tasks: For a multi-task model, the metadata of each task by name. In `output_schema`,
             `{"task": name}` is that task's record, from the outputs `name.OUTPUT`.
+        capabilities: What the model can do besides `infer`, such as `embed` or `rerank`. By
+            default, those that the other attributes imply.
     """
 
     task: str
@@ -70,10 +81,15 @@ class ModelMetadata:
     precision_metrics: dict[str, float] | None = None
     input_schema: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     tasks: dict[str, ModelMetadata] = dataclasses.field(default_factory=dict)
+    capabilities: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        capabilities = frozenset(self.capabilities or self._derive_capabilities())
+        object.__setattr__(self, "capabilities", capabilities)
 
     def to_json(self) -> str:
         """Returns the JSON that an export stores."""
-        values = {_JSON_KEYS.get(k, k): v for k, v in dataclasses.asdict(self).items()}
+        values = {_JSON_KEYS.get(name, name): value for name, value in self._to_dict().items()}
         for key in ("input_schema", "tasks"):
             if not values[key]:
                 del values[key]
@@ -148,7 +164,7 @@ class ModelMetadata:
                 _check_offsets(array, name, list(arrays.values()))
             arrays[name] = array
         if prompt_name is not None:
-            self._check_embedder("prompt_name")
+            self.check_capability(EMBED, "`prompt_name`")
             if suffix := embedding_options.get_prompt_signature(self.settings, prompt_name):
                 # In a multi-task model, a task's signatures start with the task's name.
                 signature = suffix if signature == DEFAULT_SIGNATURE else f"{signature}_{suffix}"
@@ -186,7 +202,7 @@ class ModelMetadata:
         With `truncate_dim`, each `embedding` keeps only that many leading dimensions.
         """
         if truncate_dim is not None:
-            self._check_embedder("truncate_dim")
+            self.check_capability(EMBED, "`truncate_dim`")
             embedding_options.check_truncate_dim(truncate_dim, outputs["embedding"].shape[1])
             outputs = {**outputs, "embedding": outputs["embedding"][:, :truncate_dim]}
         columns = [self._parse_field(field, outputs) for field in self.output_schema.values()]
@@ -214,7 +230,7 @@ class ModelMetadata:
         if task is not None:
             return self.select_task(task).infer(run, texts, pairs, truncate_dim, **inputs)
         if truncate_dim is not None:
-            self._check_embedder("truncate_dim")
+            self.check_capability(EMBED, "`truncate_dim`")
         signature, arrays = self.build_inputs(texts, pairs, **inputs)
         records = []
         for start in range(0, len(next(iter(arrays.values()))), _MAX_ROWS_PER_CALL):
@@ -223,9 +239,34 @@ class ModelMetadata:
             records += self.parse_outputs(run(signature, batch), truncate_dim)
         return records
 
-    def _check_embedder(self, parameter: str) -> None:
-        if "embedding" not in self.output_schema:
-            raise InputError(f"`{parameter}` does not apply to the task {self.task}.")
+    def check_capability(self, capability: str, feature: str) -> None:
+        """Raises an `InputError` that names `feature` unless the model has `capability`."""
+        if capability not in self.capabilities:
+            model = MODEL_DESCRIPTIONS.get(capability, f"the capability {capability}")
+            labels = f" with {len(self.labels)} labels" if self.labels else ""
+            raise MissingCapabilityError(
+                f"{feature} does not apply to the task {self.task}{labels}: it needs {model}."
+            )
+
+    def _derive_capabilities(self) -> set[str]:
+        """Returns the capabilities of an export that stores none."""
+        is_custom = self.task == CUSTOM_TASK_NAME
+        takes_pairs = ["text", "text_pair"] in self.signatures.values() and not self.input_schema
+        conditions = {
+            EMBED: isinstance(self.output_schema.get("embedding"), str),
+            RERANK: takes_pairs and len(self.labels) == 1 and "logits" in self.output_schema,
+            ANSWER: "answer" in self.output_schema and not is_custom,
+            FILL_MASK: "masks" in self.output_schema and not is_custom,
+            NAMED_INPUTS: is_custom,
+        }
+        return {capability for capability, is_met in conditions.items() if is_met}
+
+    def _to_dict(self) -> dict[str, Any]:
+        values = vars(self) | {"capabilities": sorted(self.capabilities)}
+        values["tasks"] = {name: task._to_dict() for name, task in self.tasks.items()}
+        if self.capabilities == self._derive_capabilities():  # Older clients refuse unknown keys.
+            del values["capabilities"]
+        return values
 
     def _parse_field(self, field: str | dict[str, Any], outputs: Arrays) -> list[Any]:
         if isinstance(field, str):

@@ -9,7 +9,8 @@ from keras_bert.data import field_support, readers
 from keras_bert.data.readers import inputs
 from keras_bert.data.source import DataSource
 from keras_bert.inference import named_inputs
-from keras_bert.inference.model_metadata import CUSTOM_TASK_NAME, Arrays, ModelMetadata, Record
+from keras_bert.inference.capabilities import NAMED_INPUTS
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record
 from keras_bert.utils.errors import InputError
 
 # Large enough to sort and pack well, and small enough for results to arrive steadily.
@@ -39,7 +40,7 @@ class LocalModel(Model, Protocol):
 def read_model_inputs(source: DataSource, metadata: ModelMetadata) -> Iterator[Any]:
     """Yields an unlabeled example for each row of `source`, of the kind that a model takes."""
     field_support.check_formats(source.config, [source.format])
-    if metadata.task == CUSTOM_TASK_NAME:
+    if NAMED_INPUTS in metadata.capabilities:
         examples = named_inputs.read_named_inputs(source, metadata)
         return source.invalid_rows.stream_and_report(examples)
     if "choices" in metadata.input_schema:

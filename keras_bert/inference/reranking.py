@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from keras_bert.inference.capabilities import RERANK, requires_capability
 from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts, encode_text_batch
 from keras_bert.utils.errors import InputError
 
 
 class RerankMixin:
-    """Adds `rerank` to a class that has `metadata` and `infer`."""
+    """Adds `rerank` to a model whose `metadata` has the capability `RERANK`."""
 
+    @requires_capability(RERANK)
     def rerank(
         self: Any, query: str, texts: Texts, top_k: int | None = None, raw_scores: bool = False
     ) -> list[Record]:
@@ -23,11 +25,7 @@ class RerankMixin:
 
         Returns:
             For each text, its `index` in `texts` and its `score`, highest first.
-
-        Raises:
-            InputError: If the model is not a classifier with one output.
         """
-        check_reranker(self.metadata)
         if not isinstance(query, str | bytes):
             raise InputError(f"`query` must be a string, not {type(query).__name__}.")
         if top_k is not None and top_k < 1:
@@ -38,11 +36,7 @@ class RerankMixin:
 
 def check_reranker(metadata: ModelMetadata) -> None:
     """Raises `InputError` unless `metadata` describes a classifier with one output."""
-    if metadata.task != "classify" or len(metadata.labels) != 1:
-        raise InputError(
-            "Reranking needs a cross-encoder, which is a `classify` model with one output; this "
-            f"model has the task {metadata.task} and {len(metadata.labels)} labels."
-        )
+    metadata.check_capability(RERANK, "Reranking")
 
 
 def rank_records(

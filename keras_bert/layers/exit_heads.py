@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.utils import segment_ops
 
 PARAMETER_NAMES = ("kernels", "biases", "scales")
@@ -77,7 +76,7 @@ class ExitHeads(keras.layers.Layer):
         if not self.parameters:
             self.parameters = {k: tf.Variable(v, False, name=k) for k, v in values.items()}
             # An export's loader finds this variable by name, to override it.
-            self.threshold_variable = tf.Variable(0.0, False, name=EXIT_THRESHOLD)
+            self.threshold_variable = tf.Variable(0.0, False, name="exit_threshold")
         for name, value in values.items():
             self.parameters[name].assign(value)
         self.model_digest = model_digest
@@ -108,14 +107,14 @@ class ExitHeads(keras.layers.Layer):
             for index, name in enumerate(PARAMETER_NAMES):
                 store[str(index)] = self.parameters[name].numpy()
             store[_DIGEST_KEY] = np.frombuffer(str(self.model_digest).encode(), np.uint8)
-            store[EXIT_THRESHOLD] = np.array(self.threshold)
+            store["exit_threshold"] = np.array(self.threshold)
 
     def load_own_variables(self, store: Any) -> None:
         stored = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
         arrays = [stored.get(str(index)) for index in range(len(PARAMETER_NAMES))]
         if _DIGEST_KEY in stored:
             self.assign(
-                arrays, stored[_DIGEST_KEY].tobytes().decode(), float(stored[EXIT_THRESHOLD])
+                arrays, stored[_DIGEST_KEY].tobytes().decode(), float(stored["exit_threshold"])
             )
         elif stored and self.model_digest and is_head_only_digest(self.model_digest):
             # A `.keras` file of release 0.2.0 has the digest and the threshold in its config.

@@ -8,23 +8,23 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from keras_bert.runtimes.encoder_graph import Segment
+from keras_bert.runtimes.encoder_graph import LayerRange
 from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 
 
 class ConversionError(Exception):
-    """A runtime cannot represent a segment, or its converter is unavailable."""
+    """A runtime cannot represent a layer range, or its converter is unavailable."""
 
 
 class InferenceRuntime(abc.ABC):
     """One way to run the layer functions of an export.
 
-    At export, `convert` makes an artifact for each segment. At load, the ops of `run` replace the
-    body of each layer function, the SavedModel is restored, and `load` reads its variables.
+    At export, `convert` makes an artifact for each layer range. At load, the ops of `run` replace
+    the body of each layer function, the SavedModel is restored, and `load` reads its variables.
 
     Args:
         manifest: The export's manifest.
-        artifacts: The result of `convert` for each of `manifest.segments`.
+        artifacts: The result of `convert` for each of `manifest.layer_ranges`.
         thread_count: The number of CPU threads to use.
         int8_kernel_names: The variables to quantize.
 
@@ -66,8 +66,8 @@ class InferenceRuntime(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def convert(cls, segment: Segment) -> bytes:
-        """Returns the artifact for `segment`, which holds none of its kernels.
+    def convert(cls, layer_range: LayerRange) -> bytes:
+        """Returns the artifact for `layer_range`, which holds none of its kernels.
 
         Raises:
             ConversionError: If it cannot be made.

@@ -16,9 +16,9 @@ from keras_bert.layers.attention_layout import PaddedLayout
 from keras_bert.layers.named_weights import get_named_weights
 from keras_bert.models.layer_stack import LayerStack
 from keras_bert.runtimes import layout
-from keras_bert.runtimes.manifest import SegmentSpec, WeightSpec
+from keras_bert.runtimes.manifest import LayerRangeSpec, WeightSpec
 
-# Node names in a segment's graphs.
+# Node names in a layer range's graphs.
 OUTPUT_NAME = "result"
 OUTPUT_INDICES_INPUT = "output_indices"
 BATCH_INPUT_NAMES = ("hidden_states", "input_mask", "position_ids")
@@ -63,11 +63,11 @@ class StatelessLayerStack:
         weights: Mapping[str, Any],
         hidden_states: tf.Tensor,
         lengths: tf.Tensor,
-        layer_range: tuple[int, int],
+        layer_bounds: tuple[int, int],
         cls_only: bool = False,
     ) -> tf.Tensor:
-        """Runs `LayerStack.apply_to_sequences` on the layers in `layer_range`, with `weights`."""
-        start, stop = layer_range
+        """Runs `LayerStack.apply_to_sequences` on the layers in `layer_bounds`, with `weights`."""
+        start, stop = layer_bounds
         with self.bind_weights(weights):
             outputs = self.layer_stack.apply_to_sequences(
                 tf.cast(hidden_states, self.dtype),
@@ -79,7 +79,7 @@ class StatelessLayerStack:
         return tf.cast(outputs, tf.float32)
 
 
-class Segment:
+class LayerRange:
     """Consecutive layers of a stack: the unit that an `InferenceRuntime` converts.
 
     Each of its graphs has a placeholder for each input and for each weight of `spec`, and computes
@@ -87,15 +87,15 @@ class Segment:
 
     Args:
         stack: The layer stack.
-        layer_range: The first layer, and the one after the last.
+        layer_bounds: The first layer, and the one after the last.
         cls_only: Whether a row has the input `output_indices`, which selects the tokens that the
             last layer computes.
     """
 
     def __init__(
-        self, stack: StatelessLayerStack, layer_range: tuple[int, int], cls_only: bool = False
+        self, stack: StatelessLayerStack, layer_bounds: tuple[int, int], cls_only: bool = False
     ) -> None:
-        self.stack, self.layer_range = stack, layer_range
+        self.stack, self.layer_bounds = stack, layer_bounds
         self.row_spec = stack.layer_stack.get_row_spec(cls_only=cls_only)
 
     @functools.cached_property
@@ -104,12 +104,12 @@ class Segment:
         return self.build_row_graph()
 
     @functools.cached_property
-    def spec(self) -> SegmentSpec:
+    def spec(self) -> LayerRangeSpec:
         """Its entry in the manifest."""
         node_names = {node.name for node in self.row_graph.node}
         weights = [spec for spec in self.stack.weight_specs if spec.variable_name in node_names]
         hidden_size = self.stack.config.hidden_size
-        return SegmentSpec(hidden_size, weights, dataclasses.asdict(self.row_spec))
+        return LayerRangeSpec(hidden_size, weights, dataclasses.asdict(self.row_spec))
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Returns read-only views of the weights of `spec`, by variable name."""
@@ -164,8 +164,8 @@ class Segment:
                 outputs = self.stack.layer_stack(
                     tf.cast(hidden_states, self.stack.dtype),
                     context=create_context(inputs),
-                    start_layer=self.layer_range[0],
-                    stop_layer=self.layer_range[1],
+                    start_layer=self.layer_bounds[0],
+                    stop_layer=self.layer_bounds[1],
                 )
             tf.identity(tf.cast(outputs, tf.float32), OUTPUT_NAME)
 

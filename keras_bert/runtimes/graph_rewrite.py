@@ -38,7 +38,7 @@ class RuntimeOverride:
         with self._callback_graph.as_default():
             for function in manifest.functions:
                 if runtime:
-                    hidden_size = manifest.segments[function.segment_indices[0]].hidden_size
+                    hidden_size = manifest.layer_ranges[function.range_indices[0]].hidden_size
                     self._replace_function(function, runtime, hidden_size)
                 if function.fallback_name or not runtime:
                     _insert_hook(self._find_function(function.fallback_name or function.name))

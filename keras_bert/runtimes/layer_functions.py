@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_bert.inference.graph import LayerStackFn
+from keras_bert.models.encoder import LayerStackFn
 from keras_bert.models.layer_stack import LayerStack
 from keras_bert.runtimes import layout
-from keras_bert.runtimes.encoder_graph import Segment, StatelessLayerStack
+from keras_bert.runtimes.encoder_graph import LayerRange, StatelessLayerStack
 from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
 
 # A runtime computes a row's whole attention matrix. Longer sequences stay in the graph, where
@@ -24,7 +24,7 @@ class LayerCall(NamedTuple):
     """One way in which a model calls a layer stack."""
 
     stack_index: int
-    layer_range: tuple[int, int]
+    layer_bounds: tuple[int, int]
     cls_only: bool
 
 
@@ -70,14 +70,14 @@ class EncoderGraphBuilder:
         """Returns the resource of each variable of the layers, by name."""
         return {name: variable.handle for name, variable in self._variables.items()}
 
-    def build_manifest(self) -> tuple[RuntimeManifest, list[Segment]]:
-        """Returns the manifest, without runtimes, and the segments for the calls traced so far."""
-        segments, segment_indices = split_into_segments(self._stacks, list(self._calls))
+    def build_manifest(self) -> tuple[RuntimeManifest, list[LayerRange]]:
+        """Returns the manifest, without runtimes, and the layer ranges of the traced calls."""
+        layer_ranges, range_indices = split_into_layer_ranges(self._stacks, list(self._calls))
         variable_names = {id(handle): name for name, handle in self.get_variable_handles().items()}
         functions = [
             LayerFunction(
                 traced.name,
-                segment_indices[call],
+                range_indices[call],
                 call.cls_only,
                 [variable_names[id(handle)] for handle in traced.function.captured_inputs],
                 traced.fallback_name,
@@ -85,11 +85,11 @@ class EncoderGraphBuilder:
             for call, traced in self._calls.items()
         ]
         max_length = max((stack.config.max_length for stack in self._stacks), default=0)
-        specs = [segment.spec for segment in segments]
+        specs = [layer_range.spec for layer_range in layer_ranges]
         manifest = RuntimeManifest(
             self._precision, min(max_length, MAX_ROW_LENGTH), specs, functions
         )
-        return manifest, segments
+        return manifest, layer_ranges
 
     def _call_layers(
         self,
@@ -133,7 +133,7 @@ class EncoderGraphBuilder:
         apply_layers = functools.partial(
             stack.apply_to_sequences,
             self._variables,
-            layer_range=call.layer_range,
+            layer_bounds=call.layer_bounds,
             cls_only=call.cls_only,
         )
         name = f"{layout.LAYER_FUNCTION_PREFIX}_{len(self._calls)}"
@@ -143,23 +143,23 @@ class EncoderGraphBuilder:
         return _TracedCall(trace_function(name, fallback), name, fallback, f"long_{name}")
 
 
-def split_into_segments(
+def split_into_layer_ranges(
     stacks: Sequence[StatelessLayerStack], calls: Sequence[LayerCall]
-) -> tuple[list[Segment], dict[LayerCall, list[int]]]:
+) -> tuple[list[LayerRange], dict[LayerCall, list[int]]]:
     """Splits each called stack at every layer where one of `calls` starts or stops.
 
     Returns:
-        The segments in order, and the indices of those that each call runs.
+        The layer ranges in order, and the indices of those that each call runs.
     """
-    segments: list[Segment] = []
-    segment_indices: dict[LayerCall, list[int]] = {call: [] for call in calls}
+    layer_ranges: list[LayerRange] = []
+    range_indices: dict[LayerCall, list[int]] = {call: [] for call in calls}
     for stack in stacks:
         stack_calls = [call for call in calls if call.stack_index == stack.index]
-        boundaries = sorted({layer for call in stack_calls for layer in call.layer_range})
+        boundaries = sorted({layer for call in stack_calls for layer in call.layer_bounds})
         for start, stop in itertools.pairwise(boundaries):
             for call in stack_calls:
-                if start in range(*call.layer_range):
-                    segment_indices[call].append(len(segments))
-            cls_only = any(call.cls_only and call.layer_range[1] == stop for call in stack_calls)
-            segments.append(Segment(stack, (start, stop), cls_only))
-    return segments, segment_indices
+                if start in range(*call.layer_bounds):
+                    range_indices[call].append(len(layer_ranges))
+            cls_only = any(call.cls_only and call.layer_bounds[1] == stop for call in stack_calls)
+            layer_ranges.append(LayerRange(stack, (start, stop), cls_only))
+    return layer_ranges, range_indices

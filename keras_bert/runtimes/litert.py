@@ -20,8 +20,8 @@ import tensorflow as tf
 
 from keras_bert.runtimes import quantization
 from keras_bert.runtimes.base import ConversionError
-from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
+from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 from keras_bert.utils.errors import get_first_line
 
@@ -38,18 +38,22 @@ class LiteRTRuntime(RowRuntime):
         return importlib.util.find_spec("ai_edge_litert") is not None
 
     @classmethod
-    def convert(cls, segment: Segment) -> bytes:
+    def convert(cls, layer_range: LayerRange) -> bytes:
         try:
-            return convert_to_weightless_tflite(segment)
+            return convert_to_weightless_tflite(layer_range)
         except Exception as error:  # The converter has no public exception class.
             raise ConversionError(get_first_line(error)) from error
 
-    def load_segment(self, segment: SegmentSpec, artifact: bytes, weights: Weights) -> RowModel:
+    def load_layer_range(
+        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
+    ) -> RowModel:
         # No other process can open these files, and none is modified after it is mapped.
         with tempfile.TemporaryDirectory(prefix="keras_bert_") as directory:
             model_path, cache_path = (os.path.join(directory, n) for n in ("model", "kernels"))
             with open(model_path, "wb") as file:
-                write_model(file, artifact, segment.kernel_names, weights, self.int8_kernel_names)
+                write_model(
+                    file, artifact, layer_range.kernel_names, weights, self.int8_kernel_names
+                )
             # This writes the packed kernels. The later models never read the unpacked ones.
             _CompiledRowModel(model_path, cache_path, 1)
             create_pool = functools.partial(_create_pool, model_path, cache_path)
@@ -61,24 +65,28 @@ class LiteRTRuntime(RowRuntime):
             pool = pools[multithreaded]
             model = pool.get()
             try:
-                return model.run(inputs, len(inputs[-1 if segment.row_spec.get("cls_only") else 0]))
+                return model.run(
+                    inputs, len(inputs[-1 if layer_range.row_spec.get("cls_only") else 0])
+                )
             finally:
                 pool.put(model)
 
         return run_row
 
 
-def convert_to_weightless_tflite(segment: Segment) -> bytes:
+def convert_to_weightless_tflite(layer_range: LayerRange) -> bytes:
     """Returns a TFLite model whose inputs are the row's, then each kernel as `[units, inputs]`."""
-    input_specs, kernel_names = segment.get_input_specs(), segment.spec.kernel_names
-    input_names, weights = [spec.name for spec in input_specs], segment.get_weights()
+    input_specs, kernel_names = layer_range.get_input_specs(), layer_range.spec.kernel_names
+    input_names, weights = [spec.name for spec in input_specs], layer_range.get_weights()
 
     def run_row(*inputs: tf.Tensor) -> tf.Tensor:
         input_map = dict(zip(input_names, inputs, strict=False))
         kernels = dict(zip(kernel_names, inputs[len(input_names) :], strict=True))
         for name, value in weights.items():
             input_map[name] = tf.transpose(kernels[name]) if name in kernels else tf.constant(value)
-        return tf.graph_util.import_graph_def(segment.row_graph, input_map, [f"{OUTPUT_NAME}:0"])[0]
+        return tf.graph_util.import_graph_def(
+            layer_range.row_graph, input_map, [f"{OUTPUT_NAME}:0"]
+        )[0]
 
     kernel_specs = [tf.TensorSpec(weights[name].shape[::-1]) for name in kernel_names]
     function = tf.function(run_row, autograph=False)

@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.runtimes import layout
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.utils.errors import InputError
@@ -18,6 +17,7 @@ from keras_bert.utils.paths import gfile
 
 KERNEL_ROLE = "kernel"
 
+_STORED_KEYS = {"layer_ranges": "segments", "range_indices": "segment_indices"}
 # Release 0.1 wrote no manifest, and one artifact for the runtime of its precision.
 _LEGACY_FILES = {"litert": "assets.extra/row.tflite", "session": "assets.extra/row.pb"}
 
@@ -38,7 +38,7 @@ class WeightSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class SegmentSpec:
+class LayerRangeSpec:
     """A range of consecutive layers, for which each runtime has one artifact.
 
     Attributes:
@@ -63,7 +63,7 @@ class LayerFunction:
 
     Attributes:
         name: Its name in the graph, without TensorFlow's prefix and suffix.
-        segment_indices: The segments that it runs, in order.
+        range_indices: The layer ranges that it runs, in order.
         cls_only: Whether it returns only the first token of each sequence.
         variable_names: The variables whose handles follow its two arguments.
         fallback_name: The function that runs the same layers on sequences longer than
@@ -71,7 +71,7 @@ class LayerFunction:
     """
 
     name: str
-    segment_indices: list[int]
+    range_indices: list[int]
     cls_only: bool = False
     variable_names: list[str] = dataclasses.field(default_factory=list)
     fallback_name: str | None = None
@@ -82,7 +82,7 @@ class RuntimeSpec:
     """What an export stores for one runtime.
 
     Attributes:
-        files: The artifact of each segment, relative to the version directory.
+        files: The artifact of each layer range, relative to the version directory.
         int8_kernel_names: The variables that are quantized at load.
     """
 
@@ -97,7 +97,7 @@ class RuntimeManifest:
     Attributes:
         precision: The compute type of the layers.
         max_row_length: The longest sequence that a runtime receives.
-        segments: The layer ranges.
+        layer_ranges: The layer ranges.
         functions: The functions that run them.
         runtimes: The stored runtimes, by name.
         default_runtime: The `runtime` that the export was written for, which `auto` prefers.
@@ -105,33 +105,40 @@ class RuntimeManifest:
 
     precision: str
     max_row_length: int
-    segments: list[SegmentSpec]
+    layer_ranges: list[LayerRangeSpec]
     functions: list[LayerFunction]
     runtimes: dict[str, RuntimeSpec] = dataclasses.field(default_factory=dict)
     default_runtime: str = AUTO_RUNTIME
 
     def to_json(self) -> str:
         """Returns the JSON that an export stores."""
-        return json.dumps({"format_version": FORMAT_VERSIONS["export"], **dataclasses.asdict(self)})
+        values = dataclasses.asdict(self, dict_factory=_to_stored_keys)
+        return json.dumps({"format_version": FORMAT_VERSIONS["export"], **values})
 
     @classmethod
     def from_json(cls, text: str | bytes, location: str) -> RuntimeManifest:
-        """Parses the output of `to_json`. Errors name `location`."""
+        """Parses `text`, the output of `to_json`. Errors name `location`."""
         try:
-            values = json.loads(text)
-            check_format_version("export", values["format_version"], location)
-            segments = [
-                SegmentSpec(**segment | {"weights": [WeightSpec(**w) for w in segment["weights"]]})
-                for segment in values["segments"]
+            values = json.loads(text, object_pairs_hook=_from_stored_keys)
+            check_format_version("export", values.pop("format_version"), location)
+            values["layer_ranges"] = [
+                LayerRangeSpec(**spec | {"weights": [WeightSpec(**w) for w in spec["weights"]]})
+                for spec in values["layer_ranges"]
             ]
-            functions = [LayerFunction(**function) for function in values["functions"]]
-            runtimes = {name: RuntimeSpec(**spec) for name, spec in values["runtimes"].items()}
-            del values["format_version"]
-            return cls(
-                **values | {"segments": segments, "functions": functions, "runtimes": runtimes}
-            )
+            values["functions"] = [LayerFunction(**function) for function in values["functions"]]
+            values["runtimes"] = {n: RuntimeSpec(**spec) for n, spec in values["runtimes"].items()}
+            return cls(**values)
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{location} is damaged: {error!r}.") from None
+
+
+def _to_stored_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {_STORED_KEYS.get(name, name): value for name, value in items}
+
+
+def _from_stored_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    names = {key: name for name, key in _STORED_KEYS.items()}
+    return {names.get(key, key): value for key, value in items}
 
 
 def read_manifest(directory: str, graph_def: tf.compat.v1.GraphDef) -> RuntimeManifest | None:
@@ -146,13 +153,13 @@ def read_manifest(directory: str, graph_def: tf.compat.v1.GraphDef) -> RuntimeMa
         return RuntimeManifest.from_json(layout.read_file(directory, layout.MANIFEST_FILE), path)
     for runtime_name, file_name in _LEGACY_FILES.items():
         if gfile.exists(os.path.join(directory, file_name)):
-            metadata = ModelMetadata.from_json(layout.read_file(directory, layout.METADATA_FILE))
+            metadata = json.loads(layout.read_file(directory, layout.METADATA_FILE))
             return _derive_legacy_manifest(metadata, graph_def, runtime_name)
     return None
 
 
 def _derive_legacy_manifest(
-    metadata: ModelMetadata, graph_def: tf.compat.v1.GraphDef, runtime_name: str
+    metadata: dict[str, Any], graph_def: tf.compat.v1.GraphDef, runtime_name: str
 ) -> RuntimeManifest:
     """Release 0.1 had only BERT's layers, in which exactly the matrices are kernels."""
     shapes = {
@@ -163,9 +170,9 @@ def _derive_legacy_manifest(
     names = [f"{layout.LAYER_VARIABLE_PREFIX}{index}" for index in range(len(shapes))]
     weights = [WeightSpec(n, KERNEL_ROLE if len(shapes[n]) == 2 else "bias", n) for n in names]
     return RuntimeManifest(
-        precision=metadata.precision,
-        max_row_length=metadata.max_length,
-        segments=[SegmentSpec(shapes[names[0]][0], weights, row_spec={})],
+        precision=metadata["precision"],
+        max_row_length=metadata["max_length"],
+        layer_ranges=[LayerRangeSpec(shapes[names[0]][0], weights, row_spec={})],
         functions=[LayerFunction(layout.LAYER_FUNCTION_PREFIX, [0])],
         # Its LiteRT artifact itself marks the int8 kernels.
         runtimes={runtime_name: RuntimeSpec([_LEGACY_FILES[runtime_name]])},

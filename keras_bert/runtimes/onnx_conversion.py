@@ -1,4 +1,4 @@
-"""Translates a segment's row graph to ONNX, op by op, so that the encoder is defined only once."""
+"""Translates a row graph to ONNX, op by op, so that the encoder is defined only once."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def convert_graph(
     Each dense layer becomes one `Gemm` whose second input is its kernel.
 
     Args:
-        graph_def: A segment's row graph.
+        graph_def: A layer range's row graph.
         output_name: Its last node.
         config: The configuration of its layers.
 

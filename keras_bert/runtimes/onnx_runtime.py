@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
+from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 
 if TYPE_CHECKING:
@@ -32,13 +32,17 @@ class OnnxRuntime(RowRuntime):
         return all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
 
     @classmethod
-    def convert(cls, segment: Segment) -> bytes:
+    def convert(cls, layer_range: LayerRange) -> bytes:
         from keras_bert.runtimes import onnx_conversion
 
-        model = onnx_conversion.convert_graph(segment.row_graph, OUTPUT_NAME, segment.stack.config)
+        model = onnx_conversion.convert_graph(
+            layer_range.row_graph, OUTPUT_NAME, layer_range.stack.config
+        )
         return model.SerializeToString()
 
-    def load_segment(self, segment: SegmentSpec, artifact: bytes, weights: Weights) -> RowModel:
+    def load_layer_range(
+        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
+    ) -> RowModel:
         import onnx
 
         from keras_bert.runtimes.onnx_quantization import quantize_model

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.runtimes.encoder_graph import OUTPUT_INDICES_INPUT, OUTPUT_NAME, Segment
+from keras_bert.runtimes.encoder_graph import OUTPUT_INDICES_INPUT, OUTPUT_NAME, LayerRange
 
 
 def quantize_rows(matrix: np.ndarray, max_value: int = 127) -> tuple[np.ndarray, np.ndarray]:
@@ -18,29 +18,29 @@ def quantize_rows(matrix: np.ndarray, max_value: int = 127) -> tuple[np.ndarray,
 
 
 def measure_quantization_errors(
-    segments: Sequence[Segment], hidden_states: np.ndarray
+    layer_ranges: Sequence[LayerRange], hidden_states: np.ndarray
 ) -> dict[str, float]:
     """Returns each kernel's squared error in int8, relative to its median squared output.
 
     Args:
-        segments: The consecutive float32 segments of one stack.
+        layer_ranges: The consecutive float32 layer ranges of one stack.
         hidden_states: The `[tokens, hidden_size]` input of the first for one sequence.
 
     Returns:
         The errors, by variable name.
     """
     errors: dict[str, float] = collections.defaultdict(float)
-    for segment in segments:
-        weights, token_count = segment.get_weights(), len(hidden_states)
-        inputs = segment.row_spec.create_inputs([token_count], token_count)
+    for layer_range in layer_ranges:
+        weights, token_count = layer_range.get_weights(), len(hidden_states)
+        inputs = layer_range.row_spec.create_inputs([token_count], token_count)
         if OUTPUT_INDICES_INPUT in inputs:
             inputs[OUTPUT_INDICES_INPUT] = np.arange(token_count, dtype=np.int32)
-        feeds = {segment.get_input_specs()[0].name: hidden_states, **inputs, **weights}
+        feeds = {layer_range.get_input_specs()[0].name: hidden_states, **inputs, **weights}
         with tf.Graph().as_default() as graph:
-            tf.graph_util.import_graph_def(segment.row_graph, name="")
+            tf.graph_util.import_graph_def(layer_range.row_graph, name="")
         products = [
             (name, op.inputs[0])
-            for name in segment.spec.kernel_names
+            for name in layer_range.spec.kernel_names
             for op in graph.get_tensor_by_name(f"{name}:0").consumers()
         ]
         with tf.compat.v1.Session(graph=graph) as session:

@@ -64,7 +64,9 @@ def _rank_runtimes(manifest: RuntimeManifest) -> list[str]:
     is_int8 = manifest.precision == "int8"
     if not is_int8 and tf.config.get_visible_devices("GPU"):
         return ["xla"]
-    is_narrow = all(segment.hidden_size <= _MAX_NARROW_HIDDEN_SIZE for segment in manifest.segments)
+    is_narrow = all(
+        layer_range.hidden_size <= _MAX_NARROW_HIDDEN_SIZE for layer_range in manifest.layer_ranges
+    )
     if not cpu_info.supports_int8_dot_product() and (is_int8 or is_narrow):
         return ["onnx", "litert", "session"]
     return ["litert", "onnx", "session"]

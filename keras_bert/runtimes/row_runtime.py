@@ -18,7 +18,7 @@ from keras_bert.runtimes import micro_batch_hook
 from keras_bert.runtimes.base import InferenceRuntime
 from keras_bert.runtimes.cpu_executor import ParallelExecutor
 from keras_bert.runtimes.encoder_graph import OUTPUT_INDICES_INPUT
-from keras_bert.runtimes.manifest import LayerFunction, SegmentSpec
+from keras_bert.runtimes.manifest import LayerFunction, LayerRangeSpec
 
 # Takes `hidden_states` and the inputs of a `RowSpec` in order, and whether to use several threads.
 RowModel = Callable[[Sequence[np.ndarray], bool], np.ndarray]
@@ -44,7 +44,7 @@ def compute_micro_batch_size(thread_count: int, rows_per_worker: int = 1) -> int
 
 
 class RowRuntime(InferenceRuntime):
-    """Runs rows of whole sequences on a `ParallelExecutor`. Subclasses define `load_segment`.
+    """Runs rows of whole sequences on a `ParallelExecutor`.
 
     Attributes:
         row_length: The preferred number of tokens in a row.
@@ -59,33 +59,41 @@ class RowRuntime(InferenceRuntime):
         self.tokens_per_micro_batch = compute_micro_batch_size(self.thread_count)
         self.concurrency = max(2, self.worker_count // _WORKERS_PER_CONCURRENT_CALL)
         # Attention's share of the time grows with the row length, relative to the hidden size.
-        self.row_length = min(max(self.manifest.segments[0].hidden_size // 4, 64), 128)
+        self.row_length = min(max(self.manifest.layer_ranges[0].hidden_size // 4, 64), 128)
         self._executor = ParallelExecutor(self.worker_count, self.threads_per_row)
-        self._row_specs = [RowSpec(**segment.row_spec) for segment in self.manifest.segments]
+        self._row_specs = [
+            RowSpec(**layer_range.row_spec) for layer_range in self.manifest.layer_ranges
+        ]
         self._models: list[RowModel] = []
 
     @abc.abstractmethod
-    def load_segment(self, segment: SegmentSpec, artifact: bytes, weights: Weights) -> RowModel:
-        """Returns the thread-safe model of `segment`. It may pop `weights` to free them early."""
+    def load_layer_range(
+        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
+    ) -> RowModel:
+        """Returns the thread-safe model of `layer_range`. It may pop `weights` to free them."""
 
     def count_padding(self, token_count: int, multithreaded: bool) -> int:
         """Returns the number of padding tokens to append to a row."""
         return 0
 
     def load(self, session: tf.compat.v1.Session, function_names: Mapping[str, str]) -> None:
-        names = {w.variable_name for segment in self.manifest.segments for w in segment.weights}
+        names = {
+            w.variable_name
+            for layer_range in self.manifest.layer_ranges
+            for w in layer_range.weights
+        }
         self.load_weights(_read_variables(session, sorted(names), destroy=self.owns_weights))
 
     def load_weights(self, weights: Weights) -> None:
         """Builds the models from `weights`, which are keyed by variable name, and empties it."""
-        segments = self.manifest.segments
-        use_counts = collections.Counter(w.variable_name for s in segments for w in s.weights)
-        for segment, artifact in zip(segments, self.artifacts, strict=True):
-            segment_weights = {}
-            for name in (weight.variable_name for weight in segment.weights):
+        layer_ranges = self.manifest.layer_ranges
+        use_counts = collections.Counter(w.variable_name for s in layer_ranges for w in s.weights)
+        for layer_range, artifact in zip(layer_ranges, self.artifacts, strict=True):
+            layer_range_weights = {}
+            for name in (weight.variable_name for weight in layer_range.weights):
                 use_counts[name] -= 1
-                segment_weights[name] = weights[name] if use_counts[name] else weights.pop(name)
-            self._models.append(self.load_segment(segment, artifact, segment_weights))
+                layer_range_weights[name] = weights[name] if use_counts[name] else weights.pop(name)
+            self._models.append(self.load_layer_range(layer_range, artifact, layer_range_weights))
 
     def run(
         self,
@@ -114,7 +122,9 @@ class RowRuntime(InferenceRuntime):
             parts = [hidden_states[spans[index]] for index in sequence_indices]
             if padding_count := self.count_padding(sum(row_lengths), multithreaded):
                 parts.append(parts[0][:1].repeat(padding_count, axis=0))
-            row = self._run_segments(function, np.concatenate(parts), row_lengths, multithreaded)
+            row = self._run_layer_ranges(
+                function, np.concatenate(parts), row_lengths, multithreaded
+            )
             if function.cls_only:
                 outputs[sequence_indices] = row
                 return
@@ -128,12 +138,12 @@ class RowRuntime(InferenceRuntime):
         self._models.clear()
         self._executor.close()
 
-    def _run_segments(
+    def _run_layer_ranges(
         self, function: LayerFunction, row: np.ndarray, lengths: list[int], multithreaded: bool
     ) -> np.ndarray:
-        for index in function.segment_indices:
+        for index in function.range_indices:
             inputs = self._row_specs[index].create_inputs(lengths, len(row))
-            selects_cls = function.cls_only and index == function.segment_indices[-1]
+            selects_cls = function.cls_only and index == function.range_indices[-1]
             if OUTPUT_INDICES_INPUT in inputs and not selects_cls:
                 inputs[OUTPUT_INDICES_INPUT] = np.arange(len(row), dtype=np.int32)
             row = self._models[index]([row, *inputs.values()], multithreaded)

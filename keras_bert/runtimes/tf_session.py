@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, Segment
-from keras_bert.runtimes.manifest import SegmentSpec
+from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
+from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 from keras_bert.utils import compat, cpu_info
 
@@ -28,8 +28,8 @@ class SessionRuntime(RowRuntime):
     name, file_extension, precisions = "session", ".pb", ("bfloat16",)
 
     @classmethod
-    def convert(cls, segment: Segment) -> bytes:
-        return segment.build_row_graph(fused_layer_norm=True).SerializeToString()
+    def convert(cls, layer_range: LayerRange) -> bytes:
+        return layer_range.build_row_graph(fused_layer_norm=True).SerializeToString()
 
     def count_padding(self, token_count: int, multithreaded: bool) -> int:
         # TensorFlow caches oneDNN primitives by shape, and each keeps the thread count with which
@@ -46,7 +46,9 @@ class SessionRuntime(RowRuntime):
             )
         super().load_weights(weights)
 
-    def load_segment(self, segment: SegmentSpec, artifact: bytes, weights: Weights) -> RowModel:
+    def load_layer_range(
+        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
+    ) -> RowModel:
         graph_def = tf.compat.v1.GraphDef.FromString(artifact)
         placeholders = [node.name for node in graph_def.node if node.op == "Placeholder"]
         feeds = [f"{name}:0" for name in placeholders if name not in weights]
@@ -56,7 +58,7 @@ class SessionRuntime(RowRuntime):
         _cache_packed_kernels(graph_def)
         run_multithreaded = _create_callable(graph_def, feeds, weights, self.threads_per_row)
         run_single_threaded = _create_callable(graph_def, feeds, weights, thread_count=1)
-        kernel_size = max(weights[name].size for name in segment.kernel_names)
+        kernel_size = max(weights[name].size for name in layer_range.kernel_names)
 
         def run_row(inputs: Sequence[np.ndarray], multithreaded: bool) -> np.ndarray:
             if multithreaded and len(inputs[0]) * kernel_size >= _MIN_MULTITHREADED_PRODUCT_SIZE:

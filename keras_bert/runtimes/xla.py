@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from keras_bert.runtimes import micro_batch_hook
 from keras_bert.runtimes.base import InferenceRuntime
-from keras_bert.runtimes.encoder_graph import BATCH_INPUT_NAMES, OUTPUT_NAME, Segment
+from keras_bert.runtimes.encoder_graph import BATCH_INPUT_NAMES, OUTPUT_NAME, LayerRange
 from keras_bert.runtimes.manifest import LayerFunction
 from keras_bert.utils import compat
 
@@ -68,11 +68,11 @@ class XlaRuntime(InferenceRuntime):
             for length in row_lengths
         }
         self.tokens_per_micro_batch = 2 * slot_counts[-1] if has_gpu else slot_counts[-1]
-        self._compiled_segments: dict[int, Callable[..., tf.Tensor]] = {}
+        self._compiled_layer_ranges: dict[int, Callable[..., tf.Tensor]] = {}
 
     @classmethod
-    def convert(cls, segment: Segment) -> bytes:
-        return segment.build_batch_graph().SerializeToString()
+    def convert(cls, layer_range: LayerRange) -> bytes:
+        return layer_range.build_batch_graph().SerializeToString()
 
     def run(
         self,
@@ -100,11 +100,11 @@ class XlaRuntime(InferenceRuntime):
             token_indices, input_mask, position_ids = (vector[slots] for vector in vectors[:3])
             input_mask = tf.reshape(input_mask, [row_count, row_length])
             outputs = tf.gather(hidden_states, token_indices)
-            for segment_index in function.segment_indices:
-                segment = self.manifest.segments[segment_index]
-                values = [weights[weight.variable_name] for weight in segment.weights]
-                run_segment = self._get_compiled_segment(segment_index)
-                outputs = run_segment(outputs, input_mask, position_ids, *values)
+            for range_index in function.range_indices:
+                layer_range = self.manifest.layer_ranges[range_index]
+                values = [weights[weight.variable_name] for weight in layer_range.weights]
+                run_layer_range = self._get_compiled_layer_range(range_index)
+                outputs = run_layer_range(outputs, input_mask, position_ids, *values)
             return index + 1, results.write(index, outputs)
 
         chunk_count = tf.shape(chunks)[0]
@@ -125,7 +125,7 @@ class XlaRuntime(InferenceRuntime):
         logger.info("Compiling the transformer layers with XLA for %d shapes.", len(shapes))
         for function in self.manifest.functions:
             with session.graph.as_default() as graph:
-                hidden_size = self.manifest.segments[function.segment_indices[0]].hidden_size
+                hidden_size = self.manifest.layer_ranges[function.range_indices[0]].hidden_size
                 lengths = tf.compat.v1.placeholder(tf.int32, [None])
                 handles = [graph.get_tensor_by_name(f"{n}:0") for n in function.variable_names]
                 [outputs] = tf.raw_ops.StatefulPartitionedCall(
@@ -138,10 +138,10 @@ class XlaRuntime(InferenceRuntime):
             for row_count, row_length in shapes:
                 run(np.full(row_count, row_length, np.int32))
 
-    def _get_compiled_segment(self, index: int) -> Callable[..., tf.Tensor]:
-        if index not in self._compiled_segments:
-            segment = self.manifest.segments[index]
-            names = [*BATCH_INPUT_NAMES, *(weight.variable_name for weight in segment.weights)]
+    def _get_compiled_layer_range(self, index: int) -> Callable[..., tf.Tensor]:
+        if index not in self._compiled_layer_ranges:
+            layer_range = self.manifest.layer_ranges[index]
+            names = [*BATCH_INPUT_NAMES, *(weight.variable_name for weight in layer_range.weights)]
             graph_def = tf.compat.v1.GraphDef.FromString(self.artifacts[index])
             placeholders = {node.name: node.attr for node in graph_def.node}
             specs = [
@@ -149,14 +149,14 @@ class XlaRuntime(InferenceRuntime):
                 for attributes in map(placeholders.__getitem__, names)
             ]
 
-            def run_xla_segment(*inputs: tf.Tensor) -> tf.Tensor:
+            def run_xla_layer_range(*inputs: tf.Tensor) -> tf.Tensor:
                 input_map = dict(zip(names, inputs, strict=True))
                 return tf.graph_util.import_graph_def(graph_def, input_map, [f"{OUTPUT_NAME}:0"])[0]
 
-            self._compiled_segments[index] = tf.function(
-                run_xla_segment, specs, autograph=False, jit_compile=self.jit_compile
+            self._compiled_layer_ranges[index] = tf.function(
+                run_xla_layer_range, specs, autograph=False, jit_compile=self.jit_compile
             )
-        return self._compiled_segments[index]
+        return self._compiled_layer_ranges[index]
 
 
 def create_packing_plan(

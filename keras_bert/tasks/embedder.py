@@ -12,13 +12,12 @@ import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint, sentence_transformers
 from keras_bert.checkpoints.sentence_transformers import POOLER
-from keras_bert.checkpoints.sentence_transformers_keys import POOLING_KEYS
+from keras_bert.checkpoints.sentence_transformers_keys import POOLING_KEYS, SIMILARITY_FUNCTIONS
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers.related_texts import RelatedTextExample, RelatedTextReader
 from keras_bert.inference import embedding_options
-from keras_bert.inference.embedding_options import SIMILARITY_FUNCTIONS
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.inference.prediction import Model

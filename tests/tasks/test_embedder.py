@@ -13,6 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import keras_bert
 from keras_bert import InputError, export
+from keras_bert.checkpoints.sentence_transformers_keys import SIMILARITY_FUNCTIONS
 from keras_bert.inference import embedding_options
 from tests import tiny
 from tests.tokenizers import tiny_tokenizers
@@ -230,7 +231,7 @@ def test_saved_model_embeds_token_ids(dense_directory, dense_export):
         signature(token_ids=tf.constant([[len(reference)]]), count=tf.constant([1]))
 
 
-@pytest.mark.parametrize("name", embedding_options.SIMILARITY_FUNCTIONS)
+@pytest.mark.parametrize("name", SIMILARITY_FUNCTIONS)
 def test_similarity_matches_reference(plain_directory, tmp_path, name):
     source = write_variant(
         plain_directory, tmp_path / "source", {MODEL: {"similarity_fn_name": name}}

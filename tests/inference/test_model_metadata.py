@@ -1,8 +1,12 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 from keras_bert import InputError
+from keras_bert.inference.embedding_options import SimilarityMixin
 from keras_bert.inference.model_metadata import ModelMetadata
+from keras_bert.inference.reranking import RerankMixin
 
 METADATA = ModelMetadata(
     task="example",
@@ -56,3 +60,22 @@ def test_parse_outputs_trims_padded_values():
 
 def test_from_json_restores_metadata():
     assert ModelMetadata.from_json(METADATA.to_json()) == METADATA
+
+
+def test_json_stores_only_capabilities_that_cannot_be_derived():
+    declared = dataclasses.replace(METADATA, capabilities=frozenset({"embed_sparse"}))
+    parent = dataclasses.replace(METADATA, tasks={"a": declared, "b": METADATA})
+    assert parent.to_json().count("capabilities") == 1
+    assert ModelMetadata.from_json(parent.to_json()) == parent
+
+
+@pytest.mark.parametrize(
+    ("output_name", "labels", "expected_methods"),
+    [("embedding", [], ["similarity"]), ("logits", ["a"], ["rerank"]), ("logits", ["a", "b"], [])],
+)
+def test_model_has_only_the_methods_of_its_capabilities(output_name, labels, expected_methods):
+    class Model(RerankMixin, SimilarityMixin):
+        signatures = {"serving_default": ["text"], "pair": ["text", "text_pair"]}  # noqa: RUF012
+        metadata = ModelMetadata("example", signatures, {output_name: output_name}, labels, 8, {})
+
+    assert [name for name in ("rerank", "similarity") if hasattr(Model(), name)] == expected_methods

@@ -15,7 +15,7 @@ import keras_bert
 from keras_bert import export
 from keras_bert.export.runner import SavedModelRunner
 from keras_bert.runtimes import cpu_executor, layer_functions, layout, registry, runtime_names, xla
-from keras_bert.runtimes.manifest import RuntimeManifest, RuntimeSpec, SegmentSpec
+from keras_bert.runtimes.manifest import LayerRangeSpec, RuntimeManifest, RuntimeSpec
 from keras_bert.utils import cpu_info
 from tests import tiny
 
@@ -116,7 +116,7 @@ def test_select_runtime_follows_the_machine(
     monkeypatch.setattr(cpu_info, "supports_int8_dot_product", lambda: has_vnni)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU:0"] * has_gpu)
     runtimes = {r.name: RuntimeSpec([]) for r in registry.list_runtimes_to_store("auto", precision)}
-    manifest = RuntimeManifest(precision, 512, [SegmentSpec(hidden_size, [], {})], [], runtimes)
+    manifest = RuntimeManifest(precision, 512, [LayerRangeSpec(hidden_size, [], {})], [], runtimes)
     assert registry.select_runtime("auto", manifest).name == expected_name
 
 
