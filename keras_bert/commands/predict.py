@@ -22,6 +22,7 @@ from keras_bert.data.config import INPUT_FIELDS, DataConfig
 from keras_bert.data.source import DataSource, create_text_source, open_source
 from keras_bert.inference import prediction, writers
 from keras_bert.inference.model_metadata import Record
+from keras_bert.tasks.input_readers import read_model_inputs
 from keras_bert.utils import paths
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
@@ -87,7 +88,7 @@ def run(options: flags.FlagValues, texts: list[str]) -> None:
         if writer and writer.suffix == ".npy":
             _check_npy_output(model, data_config)
             source.reads_ids = False
-        examples = prediction.read_model_inputs(source, model.metadata)
+        examples = read_model_inputs(source, model.metadata)
         records = _generate_records(model, source, examples, config.candidates, infer_options)
         if writer is None:
             for record in records if sys.stdout.isatty() else track_progress(records):

@@ -5,11 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from keras_bert.data import field_support, readers
-from keras_bert.data.readers import inputs
-from keras_bert.data.source import DataSource
-from keras_bert.inference import named_inputs
-from keras_bert.inference.capabilities import NAMED_INPUTS
 from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record
 from keras_bert.utils.errors import InputError
 
@@ -35,23 +30,6 @@ class LocalModel(Model, Protocol):
     """A task or an export."""
 
     def tokenize(self, texts: Any) -> Arrays: ...
-
-
-def read_model_inputs(source: DataSource, metadata: ModelMetadata) -> Iterator[Any]:
-    """Yields an unlabeled example for each row of `source`, of the kind that a model takes."""
-    field_support.check_formats(source.config, [source.format])
-    if NAMED_INPUTS in metadata.capabilities:
-        examples = named_inputs.read_named_inputs(source, metadata)
-        return source.invalid_rows.stream_and_report(examples)
-    if "choices" in metadata.input_schema:
-        return readers.ChoiceReader(source.config).stream_inputs(source)
-    if "spans" in metadata.input_schema:
-        return readers.SpanReader(source.config).stream_inputs(source)
-    takes_pairs = any(
-        sum(name not in metadata.input_schema for name in names) == 2
-        for names in metadata.signatures.values()
-    )
-    return source.invalid_rows.stream_and_report(inputs.read_text_inputs(source, takes_pairs))
 
 
 def stream_predictions(

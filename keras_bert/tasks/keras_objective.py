@@ -16,7 +16,8 @@ from keras_bert.data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import PackedBatchSampler, TokenizedDataset
 from keras_bert.inference.graph import InferenceGraph
 from keras_bert.layers import packing
-from keras_bert.tasks import class_weights, classification, keras_inputs, round_trip
+from keras_bert.tasks import class_weights, keras_inputs, round_trip
+from keras_bert.tasks.classification import class_targets
 from keras_bert.tasks.long_text import WINDOWS
 from keras_bert.tasks.objective import create_objective
 from keras_bert.tokenizers.sequences import Sequences
@@ -179,7 +180,7 @@ def _create_pooled_evaluation(
     def get_batch(step: int, shard: int) -> Arrays:
         positions = step * batch_size + shard * shard_size + np.arange(shard_size)
         rows = np.minimum(positions, example_count - 1)
-        inputs = classification.create_inputs([examples.examples[row] for row in rows])
+        inputs = class_targets.create_inputs([examples.examples[row] for row in rows])
         return {
             "logits": predict(inputs)["logits"].numpy(),
             "targets": dataset.get_targets(rows),

@@ -8,16 +8,16 @@ from typing import Any
 
 from keras_bert.checkpoints import Checkpoint, multi_task
 from keras_bert.tasks import serialization
-from keras_bert.tasks.answerer import Answerer
+from keras_bert.tasks.answering.task import Answerer
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.classifier import Classifier
-from keras_bert.tasks.embedder import Embedder
-from keras_bert.tasks.mask_filler import MaskFiller
+from keras_bert.tasks.classification.next_sentence import NextSentence
+from keras_bert.tasks.classification.task import Classifier
+from keras_bert.tasks.embedding.task import Embedder
+from keras_bert.tasks.masked_lm.task import MaskFiller
 from keras_bert.tasks.multi_task import MultiTask
-from keras_bert.tasks.multiple_choice import MultipleChoice
-from keras_bert.tasks.next_sentence import NextSentence
-from keras_bert.tasks.span_classifier import SpanClassifier
-from keras_bert.tasks.tagger import Tagger
+from keras_bert.tasks.multiple_choice.task import MultipleChoice
+from keras_bert.tasks.span_classification.task import SpanClassifier
+from keras_bert.tasks.tagging.task import Tagger
 from keras_bert.utils.errors import InputError
 
 TASKS: dict[str, type[Task]] = serialization.TASKS

@@ -10,10 +10,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from keras_bert.data import readers
 from keras_bert.data.config import CORPUS_FIELDS
 from keras_bert.data.labels import REGRESSION
 from keras_bert.tasks import Task
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
+from keras_bert.tasks.span_classification.reader import SpanReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 from keras_bert.utils.errors import InputError
 
 
@@ -99,20 +103,18 @@ _VALIDATION = Condition(
 )
 _HAS_PROBLEM_TYPE = Condition(
     lambda c: (
-        c.has_reader(readers.LabeledTextReader, readers.SpanReader)
+        c.has_reader(LabeledTextReader, SpanReader)
         # It confirms that an embedder's integer labels are scores.
-        or (c.has_reader(readers.RelatedTextReader) and c.arguments["problem_type"] == REGRESSION)
+        or (c.has_reader(RelatedTextReader) and c.arguments["problem_type"] == REGRESSION)
     ),
     "on a task that is not a classifier",
 )
 _NAMED_LABELS = Condition(
-    lambda c: not c.has_reader(readers.QuestionReader, readers.RelatedTextReader),
+    lambda c: not c.has_reader(QuestionReader, RelatedTextReader),
     "on a task without label names",
 )
 _OFFSETS = Condition(
-    lambda c: c.has_reader(
-        readers.TaggedSentenceReader, readers.SpanReader, readers.QuestionReader
-    ),
+    lambda c: c.has_reader(TaggedSentenceReader, SpanReader, QuestionReader),
     "on a task without offsets",
 )
 _RAW_TEXT = Condition(lambda c: c.has_raw_text, "on a corpus that is already tokenized")
@@ -164,7 +166,7 @@ FINETUNE_RULES: Rules = {
     ),
     **_define_rules(
         "language",
-        Condition(lambda c: c.has_reader(readers.QuestionReader), "except on the task answer"),
+        Condition(lambda c: c.has_reader(QuestionReader), "except on the task answer"),
         _VALIDATION,
     ),
 }
@@ -207,7 +209,7 @@ EVALUATE_RULES: Rules = {
     **_define_rules(
         "language",
         Condition(
-            lambda c: c.has_reader(readers.QuestionReader) or c.has_task("fill_mask"),
+            lambda c: c.has_reader(QuestionReader) or c.has_task("fill_mask"),
             "except on the tasks answer and fill_mask",
         ),
         _RAW_TEXT,

@@ -8,17 +8,17 @@ from typing import Any
 
 from keras_bert import tasks
 from keras_bert.checkpoints import huggingface
+from keras_bert.compression.early_exit.fitting import add_exit_heads
 from keras_bert.data.config import DataConfig
 from keras_bert.data.labels import REGRESSION
-from keras_bert.data.readers import LabeledTextReader
 from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
-from keras_bert.tasks import classification
-from keras_bert.tasks.classifier import Classifier
+from keras_bert.tasks.classification import class_targets
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.classification.task import Classifier
 from keras_bert.training.config import TrainingConfig
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows import finetune_data, model_loading
-from keras_bert.workflows.exit_fitting import add_exit_heads
 from keras_bert.workflows.finetune_config import FinetuningConfig
 from keras_bert.workflows.model_config import TaskConfig
 
@@ -57,7 +57,7 @@ def load_finetuned_model(
     if config.labelled is not False and reader.has_labels(config.train_file):
         examples = reader.read(config.train_file, config.problem_type)
         try:
-            classification.encode_targets(task.metadata, examples)
+            class_targets.encode_targets(task.metadata, examples)
         except InputError:
             return None
     return None if task.has_untrained_head() else task

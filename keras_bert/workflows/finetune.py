@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from keras_bert.data.config import DataConfig
-from keras_bert.training import distribution, loop, trainer_state
+from keras_bert.training import distribution, resumable_run, trainer_state
 from keras_bert.training.checkpoint_manager import ModelWriter
 from keras_bert.training.config import TrainingConfig
 from keras_bert.utils.config_fields import build_configs, select_specified
@@ -74,7 +74,7 @@ def train_task(run: FinetuningRun | MultiTaskRun) -> dict[str, Any]:
     validation: dict[str, Any] = {}
     if validator := run.validator:
 
-        def evaluate(step: int, state: dict[str, Any]) -> loop.Evaluation:
+        def evaluate(step: int, state: dict[str, Any]) -> resumable_run.Evaluation:
             metrics, score = validator.compute_metrics()
             metrics = {"epoch": step / steps_per_epoch, **metrics}
             return track_best_score(metrics, score, state, run.config)
@@ -85,7 +85,7 @@ def train_task(run: FinetuningRun | MultiTaskRun) -> dict[str, Any]:
         validation["evaluation_digest"] = validator.digest
 
     finetune_report.log_summary(run)
-    metrics = loop.train(
+    metrics = resumable_run.train(
         objective,
         run.training_config,
         run.strategy,

@@ -15,9 +15,9 @@ from keras_bert.data.config import DataConfig
 from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import ExampleReader
-from keras_bert.data.readers.related_texts import RelatedTextExample
 from keras_bert.tasks import TASKS, Task, class_weights
-from keras_bert.tasks.embedder import Embedder
+from keras_bert.tasks.embedding.reader import RelatedTextExample
+from keras_bert.tasks.embedding.task import Embedder
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows.finetune_config import DEFAULT_EVAL_FRACTION, FinetuningConfig

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_bert.inference.prediction import Model
 from keras_bert.tasks import Task
 from keras_bert.tasks.distributed_inference import DistributedModel
-from keras_bert.training import distribution, loop
+from keras_bert.training import distribution, resumable_run
 from keras_bert.training.config import TrainingConfig
 from keras_bert.workflows.finetune_config import FinetuningConfig
 
@@ -61,10 +61,10 @@ class Validator:
 
 def track_best_score(
     metrics: dict[str, Any], score: float, state: dict[str, Any], config: FinetuningConfig
-) -> loop.Evaluation:
+) -> resumable_run.Evaluation:
     """Records `score` in the loop's evaluation `state`, and decides on early stopping."""
     best_score = state.get("best_score", -math.inf)
     count = 0 if score > best_score else state.get("evaluations_without_improvement", 0) + 1
     state.update(best_score=max(score, best_score), evaluations_without_improvement=count)
     should_stop = count >= (config.early_stopping_patience or math.inf)
-    return loop.Evaluation(metrics, score >= best_score and config.keep_best, should_stop)
+    return resumable_run.Evaluation(metrics, score >= best_score and config.keep_best, should_stop)

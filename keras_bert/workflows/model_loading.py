@@ -19,7 +19,7 @@ from keras_bert.models import conversion
 from keras_bert.runtimes import registry as runtime_registry
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
 from keras_bert.tasks import registry, serialization
-from keras_bert.tasks.embedder import Embedder
+from keras_bert.tasks.embedding.task import Embedder
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows.model_config import CheckpointConfig, InferenceConfig, TaskConfig

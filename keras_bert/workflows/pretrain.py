@@ -18,13 +18,13 @@ from keras_bert.data.pretraining.tfrecord_dataset import (
     is_tfrecord_file,
 )
 from keras_bert.models import conversion
-from keras_bert.tasks.pretrainer import Pretrainer
-from keras_bert.tasks.pretraining_objective import (
+from keras_bert.tasks.masked_lm.objective import (
     EVALUATION_SEED,
     PretrainingEvaluator,
     create_pretraining_objective,
 )
-from keras_bert.training import distribution, loop
+from keras_bert.tasks.masked_lm.pretrainer import Pretrainer
+from keras_bert.training import distribution, resumable_run
 from keras_bert.training.checkpoint_manager import ModelWriter
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.schedules import LinearSchedule
@@ -107,7 +107,7 @@ def pretrain(**arguments: Any) -> dict[str, Any]:
         return model_card.create_model_writer(model.to_checkpoint(), card if writes_card else None)
 
     teacher_weight = configs.distillation.teacher_weight
-    return loop.train(
+    return resumable_run.train(
         create_pretraining_objective(
             model, dataset, batch_size, shard_count, teacher, teacher_weight
         ),
@@ -202,7 +202,7 @@ def _configure_evaluation(
     )
     last_step = schedule.num_train_steps
     return {
-        "evaluate": lambda *_: loop.Evaluation(evaluator.compute_metrics()),
+        "evaluate": lambda *_: resumable_run.Evaluation(evaluator.compute_metrics()),
         "evaluation_steps": {
             *range(0, last_step, configs.training.save_checkpoints_steps),
             last_step,

@@ -7,7 +7,7 @@ from typing import Any
 from keras_bert.checkpoints import Checkpoint, tokenizer_files
 from keras_bert.models import conversion
 from keras_bert.models.config import EncoderConfig
-from keras_bert.tasks.pretrainer import Pretrainer, resolve_sentence_task
+from keras_bert.tasks.masked_lm.pretrainer import Pretrainer, resolve_sentence_task
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows import distillation

@@ -10,17 +10,23 @@ import pyarrow.parquet as pq
 
 from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
+from keras_bert.tasks.multiple_choice.reader import ChoiceReader
+from keras_bert.tasks.span_classification.reader import SpanReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 
 HEADER = ("text", "label")
 ROWS = [('A fine, "long" film', "good"), ("Émile's\nsecond line", "bad"), ("so; so", "good")]
 # A valid record for each reader.
 RECORDS_BY_READER = {
-    readers.LabeledTextReader: {"text": "a", "label": "x"},
-    readers.ChoiceReader: {"text": "a", "choices": ["b", "c"], "label": 0},
-    readers.SpanReader: {"text": "[[a]] [[b]]", "label": "x"},
-    readers.TaggedSentenceReader: {"text": "a b", "spans": [{"start": 0, "end": 1, "label": "X"}]},
-    readers.RelatedTextReader: {"query": "a", "positive": "b"},
-    readers.QuestionReader: {
+    LabeledTextReader: {"text": "a", "label": "x"},
+    ChoiceReader: {"text": "a", "choices": ["b", "c"], "label": 0},
+    SpanReader: {"text": "[[a]] [[b]]", "label": "x"},
+    TaggedSentenceReader: {"text": "a b", "spans": [{"start": 0, "end": 1, "label": "X"}]},
+    RelatedTextReader: {"query": "a", "positive": "b"},
+    QuestionReader: {
         "question": "a",
         "context": "a b",
         "answers": [{"text": "b", "answer_start": 2}],
@@ -95,7 +101,7 @@ def format_records(name, records):
 
 
 def read_labeled_rows(path, **fields):
-    examples = readers.LabeledTextReader(DataConfig(**fields)).read(path)
+    examples = LabeledTextReader(DataConfig(**fields)).read(path)
     return [(example.text, example.label) for example in examples]
 
 

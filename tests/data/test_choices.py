@@ -1,16 +1,16 @@
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
 from keras_bert.data.examples import ChoiceExample
+from keras_bert.tasks.multiple_choice.reader import ChoiceReader
 from tests.data.samples import format_jsonl
 
 EXPECTED = [ChoiceExample("Rain?", ("wet", "dry", "hot"), 0), ChoiceExample("Sun?", ("a", "b"), 1)]
 
 
 def read_choices(path, **fields):
-    return readers.ChoiceReader(DataConfig(**fields)).read(path)
+    return ChoiceReader(DataConfig(**fields)).read(path)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_choice_reader_reports_invalid_row(row, message, write_file):
 
 
 def test_choice_reader_reads_plain_text_inputs(write_file):
-    examples = readers.ChoiceReader().read_unlabeled(write_file("a.txt", "a ||| b ||| c\n"))
+    examples = ChoiceReader().read_unlabeled(write_file("a.txt", "a ||| b ||| c\n"))
     assert examples == [ChoiceExample("a", ("b", "c"))]
 
 
@@ -104,6 +104,6 @@ def test_choice_reader_refuses_ambiguous_first_index(write_file):
 
 
 def test_choice_reader_counts_evaluation_file_as_training_file(write_file):
-    reader = readers.ChoiceReader()
+    reader = ChoiceReader()
     reader.read(write_file("train.csv", "text,A,B,label\nq,x,y,1\nr,x,y,2\n"))
     assert reader.read(write_file("eval.csv", "text,A,B,label\nq,x,y,1\n"))[0].label == 0

@@ -5,6 +5,7 @@ import pytest
 from keras_bert import InputError
 from keras_bert.data import corpus, readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.classification.reader import LabeledTextReader
 from tests.data import samples
 from tests.data.samples import RECORDS_BY_READER, format_jsonl, format_records
 
@@ -102,7 +103,7 @@ def test_ignore_columns_hides_column_from_defaults(write_file):
 
 def test_reader_names_unused_positions_without_header(write_file):
     path = write_file("a.tsv", "a\tx\tp\nb\ty\tq\tr\n")
-    reader = readers.LabeledTextReader(DataConfig(text_column="0", label_column="1", header=False))
+    reader = LabeledTextReader(DataConfig(text_column="0", label_column="1", header=False))
     reader.read(path)
     assert reader.reports[path].unused_columns == ("2", "3")
 

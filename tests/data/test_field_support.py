@@ -5,8 +5,12 @@ import dataclasses
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import field_support, readers
+from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig, FileFormat
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 from tests.data.samples import FIELD_PROBES, RECORDS_BY_READER, format_records
 
 FIELD_NAMES = [field.name for field in dataclasses.fields(DataConfig)]
@@ -17,11 +21,11 @@ FILES = [
         (reader_class, name, format_records(name, [record] * 2))
         for reader_class, record in RECORDS_BY_READER.items()
         for name in ("a.jsonl", "a.parquet", "a.csv", "a.xlsx")
-        if reader_class is not readers.QuestionReader or name in ("a.jsonl", "a.parquet")
+        if reader_class is not QuestionReader or name in ("a.jsonl", "a.parquet")
     ),
-    (readers.LabeledTextReader, "fasttext.txt", "__label__x a\n__label__y b\n"),
-    (readers.TaggedSentenceReader, "a.conll", "a B-X\nb O\n"),
-    (readers.RelatedTextReader, "pairs.txt", "a ||| b\nc ||| d\n"),
+    (LabeledTextReader, "fasttext.txt", "__label__x a\n__label__y b\n"),
+    (TaggedSentenceReader, "a.conll", "a B-X\nb O\n"),
+    (RelatedTextReader, "pairs.txt", "a ||| b\nc ||| d\n"),
 ]
 
 
@@ -63,6 +67,6 @@ def test_corpus_of_plain_text_refuses_text_column(write_file):
 
 
 def test_reader_names_field_of_another_task(write_file):
-    reader = readers.LabeledTextReader(DataConfig(choice_columns="a,b"))
+    reader = LabeledTextReader(DataConfig(choice_columns="a,b"))
     with pytest.raises(InputError, match="`choice_columns` does not apply"):
         reader.read(write_file("a.csv", "text,label,a,b\nt,x,1,2\n"))

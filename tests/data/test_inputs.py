@@ -8,6 +8,10 @@ from keras_bert import InputError
 from keras_bert.data import corpus, readers, streams
 from keras_bert.data.config import DataConfig
 from keras_bert.inference import writers
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 from tests.data.samples import format_jsonl, format_parquet, format_xlsx, read_input_texts
 
 CONLL = "# source: news\nAda\tB-PER\nsings\tO\n\nHello\tO\n"
@@ -94,14 +98,14 @@ def test_read_inputs_pairs_squad_question_with_context(write_file):
 @pytest.mark.parametrize(
     ("reader_class", "name", "content", "expected"),
     [
-        (readers.TaggedSentenceReader, "a.txt", CONLL, True),
-        (readers.TaggedSentenceReader, "a.txt", "Ada sings\nHello there\n", False),
-        (readers.TaggedSentenceReader, "a.csv", "text,label\nAda sings,good\n", False),
-        (readers.LabeledTextReader, "a.txt", "text,label\nAda sings,good\n", True),
-        (readers.LabeledTextReader, "a.csv", "text\nAda sings\n", False),
-        (readers.RelatedTextReader, "a.txt", "a ||| b\n", True),
-        (readers.RelatedTextReader, "a.txt", "a\nb\n", False),
-        (readers.QuestionReader, "a.jsonl", '{"question": "a", "context": "b"}', False),
+        (TaggedSentenceReader, "a.txt", CONLL, True),
+        (TaggedSentenceReader, "a.txt", "Ada sings\nHello there\n", False),
+        (TaggedSentenceReader, "a.csv", "text,label\nAda sings,good\n", False),
+        (LabeledTextReader, "a.txt", "text,label\nAda sings,good\n", True),
+        (LabeledTextReader, "a.csv", "text\nAda sings\n", False),
+        (RelatedTextReader, "a.txt", "a ||| b\n", True),
+        (RelatedTextReader, "a.txt", "a\nb\n", False),
+        (QuestionReader, "a.jsonl", '{"question": "a", "context": "b"}', False),
     ],
 )
 def test_has_labels_uses_detected_format(reader_class, name, content, expected, write_file):

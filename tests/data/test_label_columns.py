@@ -1,8 +1,9 @@
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import labels, readers
+from keras_bert.data import labels
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.classification.reader import LabeledTextReader
 from tests.data.samples import format_csv, format_jsonl, read_labeled_rows
 
 NAMES = ("weather", "sport", "money")
@@ -30,13 +31,13 @@ def test_first_label_index_maps_indices_to_names(first_index, expected, write_fi
 def test_evaluation_indices_may_count_from_one(write_file):
     path = write_file("a.csv", format_labels((1, 2, 3)))
     with pytest.raises(InputError, match="may count from 1"):
-        readers.LabeledTextReader(DataConfig(skip_invalid=True)).read(path, known_labels=NAMES)
-    reader = readers.LabeledTextReader(DataConfig(first_label_index=1))
+        LabeledTextReader(DataConfig(skip_invalid=True)).read(path, known_labels=NAMES)
+    reader = LabeledTextReader(DataConfig(first_label_index=1))
     assert tuple(example.label for example in reader.read(path, known_labels=NAMES)) == NAMES
 
 
 def test_reader_refuses_label_names_for_regression(write_file):
-    reader = readers.LabeledTextReader(DataConfig(labels=NAMES))
+    reader = LabeledTextReader(DataConfig(labels=NAMES))
     with pytest.raises(InputError, match="`labels` does not apply"):
         reader.read(write_file("a.csv", format_labels((0.5, 2))), labels.REGRESSION)
 

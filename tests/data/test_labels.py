@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import labels, readers
+from keras_bert.data import labels
 from keras_bert.data.config import DataConfig
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, LabelEncoder
+from keras_bert.tasks.classification.reader import LabeledTextReader
 from tests.data.samples import format_csv, read_labeled_rows
 
 
@@ -82,12 +83,12 @@ def test_skip_invalid_logs_skipped_rows(write_labels, caplog):
 
 def test_reader_reports_label_unknown_to_model(write_labels):
     with pytest.raises(InputError, match=r"line 3: unknown label 'c' \(the model has a, b\)"):
-        readers.LabeledTextReader().read(write_labels("A", "c"), SINGLE_LABEL, ["a", "b"])
+        LabeledTextReader().read(write_labels("A", "c"), SINGLE_LABEL, ["a", "b"])
 
 
 def test_reader_reports_non_numeric_regression_label(write_labels):
     with pytest.raises(InputError, match="line 3: the label 'n/a' is not a number"):
-        readers.LabeledTextReader().read(write_labels("1.5", "n/a"), REGRESSION)
+        LabeledTextReader().read(write_labels("1.5", "n/a"), REGRESSION)
 
 
 @pytest.mark.parametrize("cell", ["['a', 'b']", '["a","b"]', "['a' 'b']"])
@@ -166,10 +167,10 @@ def test_reader_keeps_class_index_that_equals_sum(write_labels):
 
 
 def test_reader_reads_decimal_commas_for_regression(write_labels):
-    examples = readers.LabeledTextReader().read(write_labels("4,5", "1,250", "3"), REGRESSION)
+    examples = LabeledTextReader().read(write_labels("4,5", "1,250", "3"), REGRESSION)
     assert labels.parse_numeric_labels(examples).tolist() == [4.5, 1.25, 3]
 
 
 def test_reader_rejects_possible_thousands_separator(write_labels):
     with pytest.raises(InputError, match="'1,250' is not a number"):
-        readers.LabeledTextReader().read(write_labels("900", "1,250"), REGRESSION)
+        LabeledTextReader().read(write_labels("900", "1,250"), REGRESSION)

@@ -3,12 +3,12 @@
 import pytest
 
 from keras_bert.data import corpus, labels, readers
-from keras_bert.data.readers import (
-    LabeledTextReader,
-    QuestionReader,
-    RelatedTextReader,
-    TaggedSentenceReader,
-)
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
+from keras_bert.tasks.multiple_choice.reader import ChoiceReader
+from keras_bert.tasks.span_classification.reader import SpanReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 
 PUBLISHED_SIZES = [
     ("sst2/train.tsv.gz", LabeledTextReader, 67349),
@@ -77,11 +77,11 @@ def test_corpus_drops_wikiextractor_markup(data_dir):
 @pytest.mark.parametrize(
     ("name", "reader_class", "row_count", "label", "label_count"),
     [
-        ("swag/train-subset.csv.gz", readers.ChoiceReader, 10000, 4, 0),
-        ("copa/train.jsonl", readers.ChoiceReader, 400, 1, 205),
-        ("wic/train.jsonl", readers.SpanReader, 5428, "true", 2714),
-        ("wsc/train.jsonl", readers.SpanReader, 554, "true", 259),
-        ("wsc/val.jsonl", readers.SpanReader, 104, "true", 38),
+        ("swag/train-subset.csv.gz", ChoiceReader, 10000, 4, 0),
+        ("copa/train.jsonl", ChoiceReader, 400, 1, 205),
+        ("wic/train.jsonl", SpanReader, 5428, "true", 2714),
+        ("wsc/train.jsonl", SpanReader, 554, "true", 259),
+        ("wsc/val.jsonl", SpanReader, 104, "true", 38),
     ],
 )
 def test_reader_gives_published_label_count(

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import readers
-from keras_bert.data.answer_metrics import compute_answer_scores
 from keras_bert.data.config import DataConfig
 from keras_bert.data.examples import Answer, Question
+from keras_bert.tasks.answering.answer_metrics import compute_answer_scores
+from keras_bert.tasks.answering.reader import QuestionReader
 from tests.data.samples import format_jsonl, format_parquet
 
 CONTEXT = "The dam opened in 1931."
@@ -41,17 +41,17 @@ def format_squad(*offsets):
 )
 def test_question_reader_reads_layout(name, content, write_file):
     expected = Question("When?", CONTEXT, "a", (Answer("1931", 18),))
-    assert readers.QuestionReader().read(write_file(name, content)) == [expected]
+    assert QuestionReader().read(write_file(name, content)) == [expected]
 
 
 def test_question_reader_counts_wrong_offsets(write_file):
     message = r"line 20: question b: .* not at offset 0.*2 invalid rows; `skip_invalid"
     with pytest.raises(InputError, match=message):
-        readers.QuestionReader().read(write_file("a.json", format_squad(18, 0, 1)))
+        QuestionReader().read(write_file("a.json", format_squad(18, 0, 1)))
 
 
 def test_question_reader_skips_wrong_offsets(write_file):
-    reader = readers.QuestionReader(DataConfig(skip_invalid=True))
+    reader = QuestionReader(DataConfig(skip_invalid=True))
     assert [q.id for q in reader.read(write_file("a.json", format_squad(18, 0, 18)))] == ["a", "c"]
 
 

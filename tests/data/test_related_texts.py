@@ -6,7 +6,7 @@ import pytest
 
 from keras_bert import InputError
 from keras_bert.data.config import DataConfig
-from keras_bert.data.readers.related_texts import RelatedTextReader
+from keras_bert.tasks.embedding.reader import RelatedTextReader
 
 TRIPLET = {"query": "q", "positive": "p", "negative": "n"}
 LISTS = {"query": "q", "pos": ["p", "r"], "neg": ["n", "m"]}

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.answering.reader import QuestionReader
+from keras_bert.tasks.span_classification.reader import SpanReader
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 from tests.data.samples import format_jsonl
 
 EMOJI_TEXT = "🚀🚀 Zoë flew to Turin today"
@@ -24,12 +26,12 @@ RELATION = {"token": ["Ed", "left", "La", "Paz", "."], "relation": "left"}
 
 
 def read_sentences(path, **fields):
-    sentences = readers.TaggedSentenceReader(DataConfig(**fields)).read(path)
+    sentences = TaggedSentenceReader(DataConfig(**fields)).read(path)
     return [(s.text, [(s.text[a:b], label) for a, b, label in s.entities]) for s in sentences]
 
 
 def read_span_texts(path, **fields):
-    examples = readers.SpanReader(DataConfig(**fields)).read(path)
+    examples = SpanReader(DataConfig(**fields)).read(path)
     return [[example.text[start:end] for start, end in example.spans] for example in examples]
 
 
@@ -41,7 +43,7 @@ def format_emoji_row(reader, unit, with_text=True):
     answers = [{"text": "Turin", "answer_start": SPANS[unit][1][0]}]
     question = {"question": "Where?", "context": EMOJI_TEXT, "answers": answers}
     record = {"text": EMOJI_TEXT, "spans": spans, "label": "trip"}
-    return format_jsonl([question if reader is readers.QuestionReader else record])
+    return format_jsonl([question if reader is QuestionReader else record])
 
 
 def format_relations(*offset_rows):
@@ -51,19 +53,17 @@ def format_relations(*offset_rows):
 
 @pytest.mark.parametrize("unit", SPANS)
 def test_offset_unit_applies_to_entities_spans_and_answers(unit, write_file):
-    path = write_file("a.jsonl", format_emoji_row(readers.SpanReader, unit))
+    path = write_file("a.jsonl", format_emoji_row(SpanReader, unit))
     assert read_sentences(path, offset_unit=unit) == [(EMOJI_TEXT, [("Zoë", "X"), ("Turin", "X")])]
     assert read_span_texts(path, offset_unit=unit) == [["Zoë", "Turin"]]
-    path = write_file("b.jsonl", format_emoji_row(readers.QuestionReader, unit))
-    [question] = readers.QuestionReader(DataConfig(offset_unit=unit)).read(path)
+    path = write_file("b.jsonl", format_emoji_row(QuestionReader, unit))
+    [question] = QuestionReader(DataConfig(offset_unit=unit)).read(path)
     assert question.answers == (("Turin", 15),)
 
 
 @pytest.mark.parametrize("unit", ["utf16", "utf8"])
 @pytest.mark.parametrize("with_text", [True, False])
-@pytest.mark.parametrize(
-    "reader", [readers.TaggedSentenceReader, readers.SpanReader, readers.QuestionReader]
-)
+@pytest.mark.parametrize("reader", [TaggedSentenceReader, SpanReader, QuestionReader])
 def test_offsets_in_another_unit_are_refused(reader, with_text, unit, write_file):
     with pytest.raises(InputError, match=f"line 1: .*`offset_unit={unit}`"):
         reader().read(write_file("a.jsonl", format_emoji_row(reader, unit, with_text)))
@@ -199,6 +199,6 @@ def test_integer_tags_that_may_count_from_one_are_refused(write_file):
     ],
 )
 def test_report_names_unused_columns(name, content, expected, write_file):
-    reader, path = readers.TaggedSentenceReader(), write_file(name, content)
+    reader, path = TaggedSentenceReader(), write_file(name, content)
     reader.read(path)
     assert reader.reports[path].unused_columns == expected

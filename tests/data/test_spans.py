@@ -1,15 +1,15 @@
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.span_classification.reader import SpanReader
 from tests.data.samples import format_jsonl
 
 TEXT = "The cup fell, and it broke."
 
 
 def read_span_texts(path, **fields):
-    [example] = readers.SpanReader(DataConfig(**fields)).read(path)
+    [example] = SpanReader(DataConfig(**fields)).read(path)
     texts = (example.text, example.pair or example.text)
     return [text[start:end] for text, (start, end) in zip(texts, example.spans, strict=True)]
 

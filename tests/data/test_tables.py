@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from keras_bert import InputError
 from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.embedding.reader import RelatedTextReader
 from tests.data.samples import (
     HEADER,
     ROWS,
@@ -191,11 +192,11 @@ def test_fasttext_labels_are_separated_from_text(write_file):
 
 
 def test_related_text_reader_reads_separated_pairs(write_file):
-    examples = readers.RelatedTextReader().read(write_file("a.txt", "a, b ||| c\n\nd ||| e\n"))
+    examples = RelatedTextReader().read(write_file("a.txt", "a, b ||| c\n\nd ||| e\n"))
     assert [(example.text, example.pair) for example in examples] == [("a, b", "c"), ("d", "e")]
 
 
 def test_related_text_reader_rejects_row_of_totals(write_file):
     path = write_file("a.csv", "sentence1,sentence2,score\na,b,3\nc,d,4\nTotal,,7\n")
     with pytest.raises(InputError, match=r"line 4: .* empty"):
-        readers.RelatedTextReader().read(path)
+        RelatedTextReader().read(path)

@@ -1,8 +1,8 @@
 import pytest
 
 from keras_bert import InputError
-from keras_bert.data import readers
 from keras_bert.data.config import DataConfig
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader
 from tests.data.samples import format_csv, format_jsonl, format_parquet
 
 WORDS = ["Ada", "B.", "King", "Bo", "in", "Oslo"]
@@ -20,7 +20,7 @@ CONLLU = (
 
 
 def read_entities(path, **fields):
-    sentences = readers.TaggedSentenceReader(DataConfig(**fields)).read(path)
+    sentences = TaggedSentenceReader(DataConfig(**fields)).read(path)
     return [(s.text[start:end], label) for s in sentences for start, end, label in s.entities]
 
 
@@ -116,4 +116,4 @@ def test_reader_error_names_cause(name, content, message, write_file):
 
 def test_reader_reports_entity_type_unknown_to_model(write_file):
     with pytest.raises(InputError, match="unknown entity type 'ORG'"):
-        readers.TaggedSentenceReader().read(write_file("a.conll", "a B-ORG\n"), None, TAG_NAMES)
+        TaggedSentenceReader().read(write_file("a.conll", "a B-ORG\n"), None, TAG_NAMES)

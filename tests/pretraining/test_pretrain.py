@@ -12,7 +12,7 @@ import transformers
 
 import keras_bert
 from keras_bert import InputError
-from keras_bert.training import loop, metrics_logger
+from keras_bert.training import metrics_logger, resumable_run
 from keras_bert.training.schedules import LinearSchedule
 from keras_bert.workflows.prepare import prepare
 from tests import tiny
@@ -74,7 +74,7 @@ def capture_loop_call(arguments, run, monkeypatch):
     """Returns the arguments that the command passes to the training loop, which does not run."""
 
     def capture(*flags, **changes):
-        monkeypatch.setattr(loop, "train", train := mock.Mock(return_value={}))
+        monkeypatch.setattr(resumable_run, "train", train := mock.Mock(return_value={}))
         specified = {k: v for k, v in (arguments | changes).items() if v is not None}
         run("pretrain", *flags, **specified)
         names = ("objective", "config", "strategy", "schedule")

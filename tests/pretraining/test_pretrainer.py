@@ -11,7 +11,7 @@ import keras_bert
 from keras_bert import Pretrainer
 from keras_bert.data.pretraining.config import PretrainingDataConfig
 from keras_bert.data.pretraining.loading import load_dataset
-from keras_bert.tasks.pretraining_objective import create_pretraining_objective
+from keras_bert.tasks.masked_lm.objective import create_pretraining_objective
 from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.optimizers import create_optimizer

@@ -10,7 +10,8 @@ from tests.project import ROOT
 # A package may import only itself and the packages before it.
 PACKAGE_ORDER = [
     *("utils", "checkpoints", "tokenizers", "layers", "models", "data", "runtimes", "inference"),
-    *("training", "tasks", "search", "inspection", "export", "workflows", "serving", "commands"),
+    *("training", "tasks", "compression", "search", "inspection", "export", "workflows"),
+    *("serving", "commands"),
 ]
 ALLOWED_NAMES = {"__version__", "__file__"}
 # `BaseTokenizer.from_pretrained` returns an instance of whichever subclass the model requires.

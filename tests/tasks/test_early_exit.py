@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import keras_bert
 from keras_bert import InputError, export
-from keras_bert.layers.exit_heads import PARAMETER_NAMES
+from keras_bert.tasks.classification.exit_heads import PARAMETER_NAMES
 from tests import tiny
 from tests.export import checks
 

@@ -8,7 +8,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 import keras_bert
 from keras_bert import InputError
 from keras_bert.data.examples import Entity, TaggedSentence
-from keras_bert.tasks import tagging
+from keras_bert.tasks.tagging import word_tags
 from tests import tiny
 
 SENTENCES = [
@@ -109,8 +109,8 @@ def test_evaluate_matches_character_spans_exactly(get_task):
     ],
 )
 def test_targets_follow_model_tagging_scheme(labels, expected):
-    indices = tagging.map_tags_to_labels(labels.split())
-    tags = tagging.get_word_tags(range(5), [Entity(0, 3, "X"), Entity(3, 4, "X")])
+    indices = word_tags.map_tags_to_labels(labels.split())
+    tags = word_tags.get_word_tags(range(5), [Entity(0, 3, "X"), Entity(3, 4, "X")])
     assert [labels.split()[indices[tag]] for tag in tags] == expected.split()
 
 

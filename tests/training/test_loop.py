@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 
 from keras_bert import InputError
-from keras_bert.training import loop, metrics_logger
+from keras_bert.training import metrics_logger, resumable_run
 from tests.training import toy
 
 
@@ -139,7 +139,9 @@ def test_train_in_half_precision_reaches_float32_loss(precision, single_device_r
 
 def test_train_saves_best_weights_after_early_stop(tmp_path):
     def evaluate(step, state):
-        return loop.Evaluation({"score": 1.0 / step}, is_best=step == 5, should_stop=step == 15)
+        return resumable_run.Evaluation(
+            {"score": 1.0 / step}, is_best=step == 5, should_stop=step == 15
+        )
 
     config = toy.create_config(tmp_path)
     metrics = toy.train_model(config, evaluate=evaluate, evaluation_steps=[5, 10, 15, 20])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from keras_bert import InputError
-from keras_bert.training import loop, trainer_state
+from keras_bert.training import resumable_run, trainer_state
 from tests.training import toy
 
 SHORT_SCHEDULE = dataclasses.replace(toy.SCHEDULE, num_train_steps=2)
@@ -19,7 +19,7 @@ def train_with_evaluation(directory, digest, selects_best=False, **changes):
     def evaluate(step, state):
         if selects_best:
             state["best_score"] = 1.0
-        return loop.Evaluation({"data": digest}, is_best=selects_best)
+        return resumable_run.Evaluation({"data": digest}, is_best=selects_best)
 
     config = toy.create_config(directory, **changes)
     return toy.train_model(
@@ -82,7 +82,7 @@ def test_concurrent_run_is_refused(tmp_path):
     def start_second_run(step, state):
         with ThreadPoolExecutor() as executor, pytest.raises(InputError, match="another"):
             executor.submit(toy.train_model, config, SHORT_SCHEDULE).result()
-        return loop.Evaluation({"refused": True})
+        return resumable_run.Evaluation({"refused": True})
 
     config = toy.create_config(tmp_path)
     toy.train_model(config, SHORT_SCHEDULE, evaluate=start_second_run, evaluation_steps=[0])
@@ -100,7 +100,7 @@ def test_conflicting_user_file_is_refused_before_training(name, tmp_path):
 def test_user_file_created_during_run_is_kept(tmp_path):
     def write_vocabulary(step, state):
         (tmp_path / "vocab.txt").write_text("user's content")
-        return loop.Evaluation({})
+        return resumable_run.Evaluation({})
 
     config = toy.create_config(tmp_path)
     with pytest.raises(InputError, match=r"vocab\.txt was not written by this run"):

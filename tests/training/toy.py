@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.layers.dropout import dropout
-from keras_bert.training import distribution, loop
+from keras_bert.training import distribution, resumable_run
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.objective import Objective
 from keras_bert.training.schedules import LinearSchedule
@@ -91,7 +91,7 @@ def train_model(config, schedule=SCHEDULE, create_batch=create_global_batch, **k
     strategy = distribution.create_strategy(config)
     model, objective = create_objective(config, strategy, create_batch)
     kwargs.setdefault("snapshot_model", model.snapshot)
-    return loop.train(objective, config, strategy, schedule, **kwargs)
+    return resumable_run.train(objective, config, strategy, schedule, **kwargs)
 
 
 def load_weights(directory):

@@ -8,8 +8,8 @@ from sklearn import metrics as sklearn_metrics
 
 import keras_bert
 from keras_bert import InputError
-from keras_bert.workflows import exit_calibration
-from keras_bert.workflows.exit_calibration import CANDIDATE_THRESHOLDS, ExitResults, Ranking
+from keras_bert.compression.early_exit import calibration
+from keras_bert.compression.early_exit.calibration import CANDIDATE_THRESHOLDS, ExitResults, Ranking
 from tests import tiny
 from tests.workflows import samples
 
@@ -28,7 +28,7 @@ def create_results(uncertainties, accuracies, logits):
 
 
 def select_threshold(results, rankings=()):
-    return CANDIDATE_THRESHOLDS[exit_calibration.select_threshold_index(results, rankings)]
+    return CANDIDATE_THRESHOLDS[calibration.select_threshold_index(results, rankings)]
 
 
 def simulate_results(row_count, seed):
@@ -191,6 +191,6 @@ def test_ranking_score_equals_scikit_learn():
     generator = np.random.default_rng(0)
     logits, gains = generator.normal(size=(30, 2)), generator.integers(3, size=30)
     results = create_results(np.ones((30, 1)), np.ones((30, 2)), logits)
-    scores = exit_calibration.compute_scores(results, [Ranking(np.arange(30), gains)], 0)
+    scores = calibration.compute_scores(results, [Ranking(np.arange(30), gains)], 0)
     expected = sklearn_metrics.ndcg_score([gains], [logits[:, 1]], k=10)
     assert scores["ndcg_at_10"] == pytest.approx(expected)

@@ -86,7 +86,9 @@ def test_finetune_writes_model_card(get_finished_run, base_model):
 def test_finetune_logs_summary_before_training(create_arguments, monkeypatch, caplog):
     rows = [("the " * 15, "fig"), ("the " * 14, "fig"), ("a", "plum")]
     arguments = create_arguments(format_rows=lambda _: samples.format_csv(rows), max_seq_length=16)
-    monkeypatch.setattr("keras_bert.training.loop.train", lambda *_, **__: {"log": caplog.text})
+    monkeypatch.setattr(
+        "keras_bert.training.resumable_run.train", lambda *_, **__: {"log": caplog.text}
+    )
     with caplog.at_level(logging.INFO, "keras_bert"):
         log = keras_bert.finetune(**arguments)["log"]
     expected = ["'fig' 2, 'plum' 1", "1 training examples are longer", "8 epochs", "rate 0.005"]

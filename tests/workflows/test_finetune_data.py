@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keras_bert import InputError
 from keras_bert.data.examples import Question, TextExample
 from keras_bert.data.labels import SINGLE_LABEL
-from keras_bert.data.readers.related_texts import RelatedTextExample
+from keras_bert.tasks.embedding.reader import RelatedTextExample
 from keras_bert.workflows import model_card
 from keras_bert.workflows.finetune_data import split_examples
 

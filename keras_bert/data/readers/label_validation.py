@@ -6,11 +6,15 @@ import collections
 import dataclasses
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from keras_bert.data import label_syntax, labels
 from keras_bert.data.examples import TextExample
+from keras_bert.data.formats.rows import Row, convert_to_list
+from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.source import DataSource
+from keras_bert.data.table import Table
 from keras_bert.utils.errors import InputError
 
 _DECIMAL_COMMA_NUMBER = re.compile(r"-?\d+,(?!\d{3}$)\d+")
@@ -189,3 +193,33 @@ def _find_label_errors(
                 f"the label {label!r} means a missing value (if it is a class, list it in `labels`)"
             )
     return errors
+
+
+def get_label(table: Table, row: Row, indices: Sequence[int]) -> label_syntax.Label:
+    """Returns the labels in one column, or the names of the 0/1 columns or keys that are 1."""
+    if not indices:
+        return None
+    if len(indices) > 1:
+        flags = [(table.columns.get_name(index), table.get_text(row, index)) for index in indices]
+        return tuple(name for name, flag in flags if _parse_flag(name, flag))
+    value = table.get_value(row, indices[0])
+    if isinstance(value, str) and value.isascii() and "[" not in value:  # Most labels.
+        return value.strip()
+    if isinstance(value, dict):  # Parquet has null for a key that only other rows have.
+        items = [(_clean_label(name), flag) for name, flag in value.items() if flag is not None]
+        return tuple(name for name, flag in items if _parse_flag(name, str(flag)))
+    if convert_to_list(value) is None:
+        return _clean_label(table.get_text(row, indices[0]))
+    return tuple(map(_clean_label, table.get_text_list(row, indices[0])))
+
+
+def _parse_flag(name: str, value: str) -> bool:
+    if (flag := label_syntax.BOOLEANS.get(value.strip().lower())) is None:
+        raise InvalidRowError(
+            f"{name!r} is {value[:60]!r}, but each of several label columns or keys must be 0 or 1"
+        )
+    return flag
+
+
+def _clean_label(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip())

@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
-from keras_bert.data.readers.related_texts import RelatedTextExample
 from keras_bert.inference import embedding_options, prediction
 from keras_bert.inference.embedding_options import compute_similarities
 from keras_bert.inference.prediction import Model
 from keras_bert.tasks import metrics
+from keras_bert.tasks.embedding.reader import RelatedTextExample
 from keras_bert.utils.progress import track_progress
 
 _QUERY_BATCH_SIZE = 1024

@@ -15,32 +15,31 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from keras_bert.compression.early_exit import calibration
+from keras_bert.compression.early_exit.calibration import (
+    CANDIDATE_THRESHOLDS,
+    MIN_ROW_COUNT,
+    ExitResults,
+    Ranking,
+)
+from keras_bert.compression.early_exit.ridge import RidgeRegression
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.inference.accelerator import TaskAccelerator
 from keras_bert.inference.graph import LayerStackFn, Tensors
 from keras_bert.inference.model_metadata import Arrays
 from keras_bert.layers import packing
-from keras_bert.tasks import classification
-from keras_bert.tasks.classifier import Classifier
+from keras_bert.tasks.classification import class_targets
+from keras_bert.tasks.classification.task import Classifier
 from keras_bert.tasks.long_text import EncodingContext
 from keras_bert.tokenizers import sequences
-from keras_bert.training.ridge import RidgeRegression
 from keras_bert.utils.progress import track_progress
-from keras_bert.workflows import exit_calibration
-from keras_bert.workflows.exit_calibration import (
-    CANDIDATE_THRESHOLDS,
-    MIN_ROW_COUNT,
-    ExitResults,
-    Ranking,
-)
-from keras_bert.workflows.finetune_config import DEFAULT_EVAL_FRACTION
 
 logger = logging.getLogger(__name__)
 
 # Linear heads gain little from more rows, and each row costs a pass through the encoder.
 MAX_TRAINING_ROWS = 20_000
-_PREFERRED_HELD_OUT_COUNT = 1000
+_DEFAULT_HELD_OUT_FRACTION, _PREFERRED_HELD_OUT_COUNT = 0.1, 1000
 # Heads are fitted in float32 and also served in int8 and bfloat16, which change each feature by
 # about this fraction of the features' magnitude, however little it varies between texts.
 _ROUNDING_NOISE = 0.03
@@ -86,15 +85,15 @@ def add_exit_heads(
 
     summary: dict[str, Any] = {"examples": len(examples), "held_out_examples": len(held_out)}
     if len(held_out) >= MIN_ROW_COUNT:
-        targets = classification.encode_targets(task.metadata, held_out) if use_labels else None
+        targets = class_targets.encode_targets(task.metadata, held_out) if use_labels else None
         thresholds = CANDIDATE_THRESHOLDS if threshold is None else [0.0, threshold]
         results = _compute_exit_results(task, feature_extractor, held_out, targets, thresholds)
         rankings = _build_rankings(held_out, results, targets) if len(task.labels) == 1 else []
         index = 1
         if threshold is None:
-            index = exit_calibration.select_threshold_index(results, rankings)
-        full_scores = exit_calibration.compute_scores(results, rankings, 0)
-        for name, score in exit_calibration.compute_scores(results, rankings, index).items():
+            index = calibration.select_threshold_index(results, rankings)
+        full_scores = calibration.compute_scores(results, rankings, 0)
+        for name, score in calibration.compute_scores(results, rankings, index).items():
             summary[f"{name}_loss"] = full_scores[name] - score
         threshold = thresholds[index]
         summary["mean_layers"] = float(results.layer_counts[:, index].mean())
@@ -172,7 +171,7 @@ class _FeatureExtractor:
         starts = np.unique(chunk_ids, return_index=True)[1].tolist()
         with track_progress(total=len(examples)) as progress:
             for start, stop in itertools.pairwise([*starts, len(examples)]):
-                inputs = classification.create_inputs(examples[start:stop])
+                inputs = class_targets.create_inputs(examples[start:stop])
                 outputs = self._graph.run("features", {k: x.numpy() for k, x in inputs.items()})
                 features, logits = np.split(outputs.pop("rows"), [-self._units], axis=1)
                 features = features.reshape(len(logits), self._exit_count, -1)
@@ -191,7 +190,7 @@ def _group_rows(examples: Examples) -> list[list[int]]:
 def _pop_held_out_groups(groups: list[list[TextExample]], fraction: float | None) -> Examples:
     """Removes the held-out rows from `groups`, but never its first group."""
     row_count, held_out = sum(map(len, groups)), list[TextExample]()
-    count = (fraction or DEFAULT_EVAL_FRACTION) * row_count
+    count = (fraction or _DEFAULT_HELD_OUT_FRACTION) * row_count
     if fraction is None:
         count = min(max(count, _PREFERRED_HELD_OUT_COUNT), row_count / 2, MAX_TRAINING_ROWS / 4)
     while len(groups) > 1 and len(held_out) < count:
@@ -240,13 +239,13 @@ def _compute_exit_results(
         uncertainties = np.stack([uncertainty for _, uncertainty in outputs], axis=1)
         columns, probabilities = [], None
         for threshold in thresholds:
-            exits = exit_calibration.find_exits(uncertainties, threshold)
+            exits = calibration.find_exits(uncertainties, threshold)
             logits = exit_logits[np.arange(len(exits)), exits]
             logits = compute_served_logits(logits, context).numpy()
             if probabilities is None:
                 row_targets = None if targets is None else targets[rows]
                 probabilities = _compute_target_probabilities(row_targets, logits, is_softmax)
-            accuracies = exit_calibration.compute_accuracies(logits, probabilities, is_softmax)
+            accuracies = calibration.compute_accuracies(logits, probabilities, is_softmax)
             columns.append((accuracies, logits[:, 0].copy(), (exits + 1).astype(np.int16)))
         chunk_results.append([np.stack(values, axis=1) for values in zip(*columns, strict=True)])
     return ExitResults(*map(np.concatenate, zip(*chunk_results, strict=True)))

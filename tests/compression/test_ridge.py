@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import linear_model, pipeline, preprocessing
 
-from keras_bert.training import ridge
+from keras_bert.compression.early_exit import ridge
 
 
 def sample_rows(row_count, seed):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks.embedding_data import (
+from keras_bert.tasks.embedding.tokenization import (
     COSINE_MARGIN_SCALE,
     HAS_DOT_MARGINS,
     IS_PRESENT,

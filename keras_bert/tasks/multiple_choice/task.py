@@ -12,12 +12,12 @@ import tensorflow as tf
 
 from keras_bert.data.examples import ChoiceExample
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers import ChoiceReader
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import losses, metrics, round_trip
 from keras_bert.tasks.base import Task
+from keras_bert.tasks.multiple_choice.reader import ChoiceReader
 from keras_bert.tokenizers import sequences
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError

@@ -15,7 +15,7 @@ from keras_bert.data.formats.rows import Row, convert_to_list
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.readers import inputs, label_validation
 from keras_bert.data.readers.base import ExampleReader
-from keras_bert.data.readers.texts import get_label
+from keras_bert.data.readers.label_validation import get_label
 from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
 from keras_bert.utils.errors import InputError

@@ -18,8 +18,8 @@ from keras_bert.models.config import EncoderConfig
 from keras_bert.models.encoder import Encoder
 from keras_bert.models.families import get_family
 from keras_bert.tasks import keras_inputs, keras_objective
-from keras_bert.tasks.mask_filler import MaskFiller
-from keras_bert.tasks.pretraining_objective import EVALUATION_SEED, create_pretraining_objective
+from keras_bert.tasks.masked_lm.objective import EVALUATION_SEED, create_pretraining_objective
+from keras_bert.tasks.masked_lm.task import MaskFiller
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.training import distribution

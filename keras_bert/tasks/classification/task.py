@@ -16,14 +16,16 @@ from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, PROBLEM_TYPES, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers import ExampleReader, LabeledTextReader
+from keras_bert.data.readers import ExampleReader
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.models import weight_mapping
-from keras_bert.tasks import class_weights, classification, label_names, losses, metrics, round_trip
+from keras_bert.tasks import class_weights, label_names, losses, metrics, round_trip
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.early_exit import EarlyExitTask
+from keras_bert.tasks.classification import class_targets
+from keras_bert.tasks.classification.early_exit import EarlyExitTask
+from keras_bert.tasks.classification.reader import LabeledTextReader
 from keras_bert.tasks.long_text import EncodingContext, encode_texts, pool_windows, validate_mode
 from keras_bert.tokenizers import sequences
 from keras_bert.utils.errors import InputError
@@ -160,7 +162,7 @@ class Classifier(EarlyExitTask):
         }
 
     def get_extra_signatures(self, graph: InferenceGraph) -> dict[str, Signature]:
-        return classification.create_example_signatures(graph, list(self.labels))
+        return class_targets.create_example_signatures(graph, list(self.labels))
 
     @classmethod
     def infer_settings(
@@ -206,12 +208,12 @@ class Classifier(EarlyExitTask):
             targets = label_parsing.parse_numeric_labels(examples)
         else:
             examples, step = examples[::step], 1
-            targets = classification.predict_first_logit(teacher, examples)
+            targets = class_targets.predict_first_logit(teacher, examples)
         mean, scale = float(targets.mean()), float(targets.std()) or 1.0
         if not self.has_untrained_head():
             # A trained head keeps its predictions, unless they are on another scale.
-            predicted = classification.predict_first_logit(self, examples[::step])
-            slope, intercept = classification.fit_linear_correction(predicted, targets[::step])
+            predicted = class_targets.predict_first_logit(self, examples[::step])
+            slope, intercept = class_targets.fit_linear_correction(predicted, targets[::step])
             factor = slope * self.target_scale / scale
             shift = (slope * self.target_mean + intercept - mean) / scale
             self.head.kernel.assign(self.head.kernel.numpy() * factor)
@@ -230,7 +232,7 @@ class Classifier(EarlyExitTask):
         """Returns the items of `examples`, each with the index of its example as the target."""
 
         def tokenize(indices: Sequence[int]) -> tuple[sequences.Sequences, np.ndarray]:
-            inputs = classification.create_inputs([examples[index] for index in indices])
+            inputs = class_targets.create_inputs([examples[index] for index in indices])
             joined, (_, rows), _ = self.preprocess(inputs)
             return joined, np.array(indices)[slice(None) if rows is None else rows.numpy()]
 
@@ -240,9 +242,9 @@ class Classifier(EarlyExitTask):
         """Returns the loss's target for each example, or zeros unless `labeled`."""
         if not labeled:
             return np.zeros(len(examples), np.int32)
-        targets = classification.encode_targets(self.metadata, examples)
+        targets = class_targets.encode_targets(self.metadata, examples)
         if self.problem_type == MULTI_LABEL and len(self.labels) == 1:
-            classification.check_probabilities(examples, targets)
+            class_targets.check_probabilities(examples, targets)
         return targets
 
     def compare_targets(
@@ -272,7 +274,7 @@ class Classifier(EarlyExitTask):
     def evaluate_examples(
         cls, model: Model, examples: Sequence[TextExample], language: str | None = None
     ) -> metrics.EvaluationResult:
-        return classification.evaluate_classifier(model, examples)
+        return class_targets.evaluate_classifier(model, examples)
 
     def get_settings(self) -> dict[str, Any]:
         settings = {"labels": list(self.labels), "problem_type": self.problem_type}

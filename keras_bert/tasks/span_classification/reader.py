@@ -19,7 +19,7 @@ from keras_bert.data.offset_units import (
     join_words,
     parse_offset,
 )
-from keras_bert.data.readers import inputs, label_validation, texts
+from keras_bert.data.readers import inputs, label_validation
 from keras_bert.data.readers.base import ExampleReader
 from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
@@ -119,7 +119,7 @@ def _read_table(source: DataSource, with_labels: bool) -> Iterator[SpanExample]:
         example = TextExample(
             locator.text,
             inputs.get_pair_text(table, row, pair_indices),
-            texts.get_label(table, row, label_indices),
+            label_validation.get_label(table, row, label_indices),
             id=table.get_id(row, id_index),
             path=source.path,
             line=row.line,

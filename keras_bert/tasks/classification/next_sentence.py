@@ -9,7 +9,7 @@ import keras
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.models import families
 from keras_bert.tasks import label_names, serialization
-from keras_bert.tasks.classifier import Classifier
+from keras_bert.tasks.classification.task import Classifier
 
 _LABELS = {"next_sentence": ["is_next", "not_next"], "sentence_order": ["in_order", "swapped"]}
 

@@ -14,13 +14,14 @@ import tensorflow as tf
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.data.examples import TaggedSentence
 from keras_bert.data.packed_dataset import IGNORED, TokenizedDataset
-from keras_bert.data.readers import TaggedSentenceReader, tagged_sentences
 from keras_bert.data.tags import OUTSIDE_TAG, are_word_level_tags, check_entity_types, split_tag
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import label_names, losses, metrics, round_trip, tagger_inputs, tagging
+from keras_bert.tasks import label_names, losses, metrics, round_trip
 from keras_bert.tasks.base import Task
+from keras_bert.tasks.tagging import preprocessing, word_tags
+from keras_bert.tasks.tagging.reader import TaggedSentenceReader, convert_values
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import offsets, sequences
 from keras_bert.utils import segment_ops
@@ -33,7 +34,7 @@ _WORD_PART_WEIGHT = 0.25
 
 class _TaggingContext(NamedTuple):
     texts: tf.Tensor
-    lines: tagger_inputs.Lines
+    lines: preprocessing.Lines
     first_tokens: tf.Tensor  # [words]
     last_tokens: tf.Tensor  # [words]
     output_indices: tf.Tensor  # [tokens] the index of each token in the concatenated windows
@@ -106,20 +107,20 @@ class Tagger(Task):
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         texts = offsets.sanitize_utf8(inputs["text"])
-        lines = tagger_inputs.encode_lines(self.tokenizer, texts, bool(self.split_lines))
+        lines = preprocessing.encode_lines(self.tokenizer, texts, bool(self.split_lines))
         tokens, windows = lines.tokens, self._create_windows(lines)
         joined = sequences.add_special_tokens(self.tokenizer, windows.spans)
         shifts = segment_ops.compute_offsets(joined.lengths) + 1 - windows.spans.starts
         indices = tf.gather(shifts, windows.best_window_indices) + tf.range(tf.size(tokens.ids))
         if "word_starts" in inputs:
-            begins_word = tagger_inputs.find_given_word_starts(texts, lines, inputs["word_starts"])
+            begins_word = preprocessing.find_given_word_starts(texts, lines, inputs["word_starts"])
         else:
             tag_subwords = bool(self.tag_subwords)
-            begins_word = tagger_inputs.find_word_starts(self.tokenizer, lines, tag_subwords)
-        word_bounds = tagger_inputs.find_word_bounds(tokens, begins_word)
+            begins_word = preprocessing.find_word_starts(self.tokenizer, lines, tag_subwords)
+        word_bounds = preprocessing.find_word_bounds(tokens, begins_word)
         return Preprocessed(joined, _TaggingContext(texts, lines, *word_bounds, indices))
 
-    def _create_windows(self, lines: tagger_inputs.Lines) -> sequences.Windows:
+    def _create_windows(self, lines: preprocessing.Lines) -> sequences.Windows:
         capacity = self.max_length - 2
         size = min(self.window_length or capacity, capacity)
         step = size - size // 4 if size == capacity else size // 2
@@ -184,10 +185,10 @@ class Tagger(Task):
         label_names: Sequence[str] = (),
     ) -> dict[str, Any]:
         stored_labels = stored_settings.get("labels", ())
-        return {"labels": tagging.infer_labels(examples, stored_labels, label_names)}
+        return {"labels": word_tags.infer_labels(examples, stored_labels, label_names)}
 
     def adapt_decoding(self, examples: Sequence[TaggedSentence]) -> None:
-        settings = tagger_inputs.infer_input_settings(self.tokenizer, examples)
+        settings = preprocessing.infer_input_settings(self.tokenizer, examples)
         for name in filter(self.has_user_setting, self.learned_settings):
             del settings[name]
         for name, value in settings.items():
@@ -199,7 +200,7 @@ class Tagger(Task):
         """Each word has its target at its first token, in the window that inference reads."""
         if labeled:
             check_entity_types(examples, self.labels)
-        tag_indices = tagging.map_tags_to_labels(self.labels)
+        tag_indices = word_tags.map_tags_to_labels(self.labels)
         weight_arrays = []
 
         def tokenize(part: Sequence[TaggedSentence]) -> tuple[sequences.Sequences, np.ndarray]:
@@ -241,7 +242,7 @@ class Tagger(Task):
             logits = tf.one_hot(targets, len(self.labels), round_trip.TARGET_LOGIT)
             outputs = {name: x.numpy() for name, x in self.postprocess(logits, context).items()}
             for example, record in zip(batch, self.metadata.parse_outputs(outputs), strict=True):
-                yield from tagging.compare_entities(example, tagging.get_entities(record))
+                yield from word_tags.compare_entities(example, word_tags.get_entities(record))
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["targets"], outputs)
@@ -255,7 +256,7 @@ class Tagger(Task):
     def evaluate_examples(
         cls, model: Model, examples: Sequence[TaggedSentence], language: str | None = None
     ) -> metrics.EvaluationResult:
-        return tagging.evaluate_tagger(model, examples)
+        return word_tags.evaluate_tagger(model, examples)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[TaggedSentence]:
         """Converts texts with their entities, or lists of words with their tags.
@@ -265,9 +266,7 @@ class Tagger(Task):
             y: For a text, its entities as `infer` returns them or as (start, end, label). For
                 words, their tags as names or as indices into `labels`.
         """
-        return tagged_sentences.convert_values(
-            x["text"] if isinstance(x, dict) else x, y, self.labels
-        )
+        return convert_values(x["text"] if isinstance(x, dict) else x, y, self.labels)
 
     def get_settings(self) -> dict[str, Any]:
         settings = {name: x for name, x in super().get_settings().items() if x is not None}
@@ -302,7 +301,7 @@ def _get_targets(
     example: TaggedSentence, starts: np.ndarray, tag_indices: dict[str, int]
 ) -> np.ndarray:
     """Returns the label index of each word that the tokenizer starts at the offsets `starts`."""
-    tags = tagging.get_word_tags(starts.tolist(), example.entities)
+    tags = word_tags.get_word_tags(starts.tolist(), example.entities)
     for tag in set(tags) - tag_indices.keys():
         raise InputError(f"{example.location}: the model's labels cannot express the tag {tag}.")
     return np.array([tag_indices[tag] for tag in tags], np.int32)

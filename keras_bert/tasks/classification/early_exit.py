@@ -23,15 +23,15 @@ from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.inference.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
 from keras_bert.inference.graph import LayerStackFn
 from keras_bert.inference.model_metadata import Record
-from keras_bert.layers.exit_heads import (
+from keras_bert.layers.packing import Batch
+from keras_bert.layers.weight_monitor import WeightMonitor
+from keras_bert.tasks.base import Task
+from keras_bert.tasks.classification.exit_heads import (
     PARAMETER_NAMES,
     ExitHeads,
     is_head_only_digest,
     pool_features,
 )
-from keras_bert.layers.packing import Batch
-from keras_bert.layers.weight_monitor import WeightMonitor
-from keras_bert.tasks.base import Task
 from keras_bert.utils import compat, segment_ops
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version

@@ -9,7 +9,6 @@ from typing import Any
 
 from keras_bert.data import column_names, label_syntax, tags
 from keras_bert.data.config import FileFormat
-from keras_bert.data.entity_spans import parse_entities
 from keras_bert.data.examples import TaggedSentence
 from keras_bert.data.formats import conll
 from keras_bert.data.formats.conll import WordRow, WordSequence
@@ -20,7 +19,8 @@ from keras_bert.data.readers.base import ExampleReader
 from keras_bert.data.readers.label_validation import get_first_index
 from keras_bert.data.source import DataSource
 from keras_bert.data.table import Table
-from keras_bert.data.tag_scheme import TagScheme
+from keras_bert.tasks.tagging.entity_spans import parse_entities
+from keras_bert.tasks.tagging.tag_scheme import TagScheme
 from keras_bert.utils.errors import InputError
 
 _WORD_NAMES = (*column_names.WORD_NAMES, ("word", "token"))

@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 
 from keras_bert.data import label_syntax, tags
-from keras_bert.data.entity_spans import strip_entity
 from keras_bert.data.examples import Entity, TaggedSentence
 from keras_bert.data.formats import conll
 from keras_bert.data.formats.conll import WordSequence
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.offset_units import join_words
 from keras_bert.data.streams import format_location
+from keras_bert.tasks.tagging.entity_spans import strip_entity
 from keras_bert.utils.errors import InputError
 
 _PREFIX_VARIANT = re.compile(r"([BIESLUM])[-_:](\S.*)", re.IGNORECASE)

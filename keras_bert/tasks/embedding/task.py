@@ -16,21 +16,16 @@ from keras_bert.checkpoints.sentence_transformers_keys import POOLING_KEYS, SIMI
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers.related_texts import RelatedTextExample, RelatedTextReader
 from keras_bert.inference import embedding_options
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import (
-    embedding_data,
-    embedding_evaluation,
-    embedding_inputs,
-    embedding_objectives,
-    serialization,
-)
+from keras_bert.tasks import serialization
 from keras_bert.tasks.base import Task
-from keras_bert.tasks.embedding_modules import DenseModule, pool_tokens
+from keras_bert.tasks.embedding import evaluation, loss, preprocessing, tokenization
+from keras_bert.tasks.embedding.modules import DenseModule, pool_tokens
+from keras_bert.tasks.embedding.reader import RelatedTextExample, RelatedTextReader
 from keras_bert.tasks.long_text import (
     WINDOWS,
     EncodingContext,
@@ -116,9 +111,9 @@ class Embedder(Task):
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         if "token_ids" in inputs:
-            return embedding_inputs.wrap_token_ids(self, inputs["token_ids"], inputs["count"])
+            return preprocessing.wrap_token_ids(self, inputs["token_ids"], inputs["count"])
         texts, indices = inputs["text"], inputs.get("prompt_index")
-        return embedding_inputs.encode_with_prompts(self, self.long_text, texts, indices)
+        return preprocessing.encode_with_prompts(self, self.long_text, texts, indices)
 
     @property
     def reads_cls_only(self) -> bool:
@@ -130,7 +125,7 @@ class Embedder(Task):
         if self.pooling == POOLER:
             vectors = self.encoder.pool(tf.gather(hidden_states, batch["cls_indices"]))
         else:
-            skipped = batch.get(embedding_inputs.SKIPPED_TOKENS)
+            skipped = batch.get(preprocessing.SKIPPED_TOKENS)
             modes = self.pooling.split("+")
             vectors = pool_tokens(tf.cast(hidden_states, tf.float32), batch, modes, skipped)
         vectors = tf.cast(vectors, tf.float32)
@@ -147,7 +142,7 @@ class Embedder(Task):
         return {"embedding": vectors, "truncated": context.truncated}
 
     def get_extra_signatures(self, graph: InferenceGraph) -> dict[str, Signature]:
-        return embedding_inputs.create_signatures(self, graph)
+        return preprocessing.create_signatures(self, graph)
 
     @classmethod
     def infer_settings(
@@ -159,9 +154,7 @@ class Embedder(Task):
     ) -> dict[str, Any]:
         if examples[0].label is not None and problem_type != "regression":
             scores = label_parsing.parse_numeric_labels(examples)
-            embedding_data.check_scores(
-                scores, examples[0].path, "set `problem_type` to regression"
-            )
+            tokenization.check_scores(scores, examples[0].path, "set `problem_type` to regression")
         return {}
 
     def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
@@ -171,34 +164,34 @@ class Embedder(Task):
     def tokenize_examples(
         self, examples: Sequence[TextExample], labeled: bool = True
     ) -> TokenizedDataset:
-        return embedding_data.tokenize_examples(self, examples, labeled)
+        return tokenization.tokenize_examples(self, examples, labeled)
 
     def get_example_texts(self, example: TextExample) -> list[str]:
         """Returns the text of each sequence that `example` trains on, with its prompt."""
         settings = self.get_settings()
         return [
             embedding_options.get_prompt(settings, prompt_name) + text
-            for prompt_name, text in embedding_data.list_prompted_texts(settings, example)
+            for prompt_name, text in tokenization.list_prompted_texts(settings, example)
         ]
 
     def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return embedding_objectives.compute_loss(batch, outputs[:, : self.truncate_dim])
+        return loss.compute_loss(batch, outputs[:, : self.truncate_dim])
 
     def compute_distillation_loss(
         self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
     ) -> tf.Tensor:
         vectors = (values[:, : self.truncate_dim] for values in (outputs, teacher_outputs))
-        return embedding_objectives.compute_distillation_loss(batch, *vectors)
+        return loss.compute_distillation_loss(batch, *vectors)
 
     @classmethod
     def evaluate_examples(
         cls, model: Model, examples: Sequence[RelatedTextExample], language: str | None = None
     ) -> EvaluationResult:
-        return embedding_evaluation.evaluate_examples(model, examples)
+        return evaluation.evaluate_examples(model, examples)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[RelatedTextExample]:
         """`x` has a query, a positive and any negatives. `y` has their score or margins, if any."""
-        return embedding_data.convert_arrays_to_examples(x, y)
+        return tokenization.convert_arrays_to_examples(x, y)
 
     @property
     def metadata(self) -> ModelMetadata:

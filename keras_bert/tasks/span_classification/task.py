@@ -13,12 +13,12 @@ import tensorflow as tf
 from keras_bert.data.examples import SpanExample
 from keras_bert.data.labels import LabelEncoder
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers import SpanReader
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import round_trip
-from keras_bert.tasks.classifier import Classifier
+from keras_bert.tasks.classification.task import Classifier
 from keras_bert.tasks.long_text import EncodingContext
+from keras_bert.tasks.span_classification.reader import SpanReader
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import sequences
 from keras_bert.tokenizers.base import Tokens

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.data.answer_metrics import compute_answer_scores
 from keras_bert.data.examples import Answer, Question, Span, TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers import QuestionReader
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import metrics, round_trip
+from keras_bert.tasks.answering.answer_metrics import compute_answer_scores
+from keras_bert.tasks.answering.reader import QuestionReader
 from keras_bert.tasks.base import Task
 from keras_bert.tasks.losses import DISTILLATION_TEMPERATURE, MASK_VALUE
 from keras_bert.tasks.text_inputs import create_text_tensor, get_text_columns

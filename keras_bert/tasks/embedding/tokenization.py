@@ -15,10 +15,10 @@ from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.packed_dataset import TokenizedDataset
-from keras_bert.data.readers.related_texts import RelatedTextExample, compute_margins
 from keras_bert.inference import embedding_options
 from keras_bert.inference.embedding_options import Settings
-from keras_bert.tasks import embedding_inputs
+from keras_bert.tasks.embedding import preprocessing
+from keras_bert.tasks.embedding.reader import RelatedTextExample, compute_margins
 from keras_bert.tasks.long_text import HEAD_TAIL, WINDOWS
 from keras_bert.tasks.text_inputs import create_text_tensor, get_text_columns
 from keras_bert.utils.errors import InputError
@@ -123,14 +123,14 @@ def _tokenize_rows(embedder: Any, rows: Sequence[Sequence[PromptedText]]) -> Tok
     """Returns an item for each row, whose targets are the ids of its texts, padded with -1."""
     # The losses need one vector for each text.
     mode = HEAD_TAIL if embedder.long_text == WINDOWS else embedder.long_text
-    prompt_names = embedding_inputs.list_prompt_names(embedder)
+    prompt_names = preprocessing.list_prompt_names(embedder)
     text_ids: dict[str, int] = {}
     feature_batches = collections.defaultdict(list)
 
     def tokenize(prompted_texts: Sequence[PromptedText]) -> tuple[Any, np.ndarray]:
         names, texts = zip(*prompted_texts, strict=True)
         indices = tf.constant([prompt_names.index(name) for name in names])
-        encoded = embedding_inputs.encode_with_prompts(
+        encoded = preprocessing.encode_with_prompts(
             embedder, mode, create_text_tensor(texts), indices
         )
         for name, values in encoded.features.items():

@@ -1,0 +1,1 @@
+"""Makes a trained task faster: early exit, distillation and pruning."""

@@ -1,0 +1,1 @@
+"""Finds the span that answers a question."""

@@ -1,0 +1,1 @@
+"""Predicts labels or a number for a text or a pair."""

@@ -1,0 +1,1 @@
+"""Computes a vector for each text."""

@@ -1,0 +1,1 @@
+"""Selects one of several choices."""

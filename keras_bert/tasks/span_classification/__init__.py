@@ -1,0 +1,1 @@
+"""Classifies two marked spans."""

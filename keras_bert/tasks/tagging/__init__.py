@@ -1,0 +1,1 @@
+"""Tags words, and joins them into entities."""
