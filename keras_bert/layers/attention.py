@@ -76,6 +76,21 @@ class SelfAttention(keras.layers.Layer):
         seed: tf.Tensor | None = None,
         output_indices: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        outputs, probabilities = self.compute_heads(hidden_states, context, seed, output_indices)
+        return self.projection(outputs), probabilities
+
+    def compute_heads(
+        self,
+        hidden_states: tf.Tensor,
+        context: AttentionContext,
+        seed: tf.Tensor | None = None,
+        output_indices: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Returns the input of `projection`, and the probabilities.
+
+        Args:
+            hidden_states, context, seed, output_indices: The call arguments.
+        """
         layout, rate, radius = context.layout, self.dropout_rate, self.window_radius
         query, key, value = layout.split_heads(self.query_key_value(hidden_states), self.head_count)
         query, key = self.scorer.transform_factors(query, key, context)
@@ -101,7 +116,7 @@ class SelfAttention(keras.layers.Layer):
         outputs = layout.merge_heads(outputs)
         if output_indices is not None:
             outputs = tf.gather(outputs, output_indices)
-        return self.projection(outputs), probabilities
+        return outputs, probabilities
 
     def _uses_dense_scores(self, context: AttentionContext) -> bool:
         if context.is_single_row or context.output_attentions or self.scorer.adds_bias:

@@ -37,10 +37,13 @@ class FeedForward(keras.layers.Layer):
         self.built = True
 
     def call(self, hidden_states: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        activations = self.compute_activations(hidden_states)
+        return self.output_dense(dropout(activations, self.dropout_rate, seed))
+
+    def compute_activations(self, hidden_states: tf.Tensor) -> tf.Tensor:
+        """Returns the `[tokens, neurons]` input of `output_dense` for `hidden_states`."""
         activate, values = ACTIVATIONS[self.activation], self.intermediate_dense(hidden_states)
-        if self.is_gated:
-            values, gates = tf.split(values, 2, axis=1)
-            values = activate(values) * gates
-        else:
-            values = activate(values)
-        return self.output_dense(dropout(values, self.dropout_rate, seed))
+        if not self.is_gated:
+            return activate(values)
+        values, gates = tf.split(values, 2, axis=1)
+        return activate(values) * gates

@@ -10,6 +10,7 @@ from keras_bert.layers.attention_context import AttentionContext
 from keras_bert.layers.dropout import dropout, split_seed
 from keras_bert.layers.feed_forward import FeedForward
 from keras_bert.layers.normalization import LayerNorm
+from keras_bert.layers.removed_sublayer import RemovedSublayer
 
 
 class TransformerBlock(keras.layers.Layer):
@@ -30,9 +31,9 @@ class TransformerBlock(keras.layers.Layer):
     def __init__(
         self,
         *,
-        attention: SelfAttention,
+        attention: SelfAttention | RemovedSublayer,
         attention_norm: LayerNorm | None,
-        feed_forward: FeedForward,
+        feed_forward: FeedForward | RemovedSublayer,
         feed_forward_norm: LayerNorm,
         pre_norm: bool,
         attention_dropout_rate: float,
@@ -68,20 +69,27 @@ class TransformerBlock(keras.layers.Layer):
             mask = dropout(tf.ones(input_shape, values.dtype), rate, seed)
             return values * tf.gather(mask, output_indices)
 
-        seeds = split_seed(seed, 3)
-        input_shape = None if seed is None else tf.shape(hidden_states)
-        inputs = normalize(self.attention_norm, hidden_states, is_input=True)
-        update, probabilities = self.attention(
-            inputs, context=context, seed=seeds[0], output_indices=output_indices
-        )
-        if output_indices is not None:
-            hidden_states = tf.gather(hidden_states, output_indices)
-        update = apply_dropout(update, self.attention_dropout_rate, seeds[1])
-        hidden_states = normalize(self.attention_norm, update + hidden_states, is_input=False)
+        def select_outputs(values: tf.Tensor) -> tf.Tensor:
+            return values if output_indices is None else tf.gather(values, output_indices)
 
-        inputs = normalize(self.feed_forward_norm, hidden_states, is_input=True)
-        # No family has dropout both inside and after the feed-forward network: one seed suffices.
-        update = self.feed_forward(inputs, seed=seeds[2])
-        update = apply_dropout(update, self.feed_forward_dropout_rate, seeds[2])
-        outputs = normalize(self.feed_forward_norm, update + hidden_states, is_input=False)
-        return outputs, probabilities
+        seeds, probabilities = split_seed(seed, 3), None
+        input_shape = None if seed is None else tf.shape(hidden_states)
+        if isinstance(self.attention, RemovedSublayer):
+            sums = self.attention(select_outputs(hidden_states))
+        else:
+            inputs = normalize(self.attention_norm, hidden_states, is_input=True)
+            update, probabilities = self.attention(
+                inputs, context=context, seed=seeds[0], output_indices=output_indices
+            )
+            residual = select_outputs(hidden_states)
+            sums = apply_dropout(update, self.attention_dropout_rate, seeds[1]) + residual
+        hidden_states = normalize(self.attention_norm, sums, is_input=False)
+
+        if isinstance(self.feed_forward, RemovedSublayer):
+            sums = self.feed_forward(hidden_states)
+        else:
+            inputs = normalize(self.feed_forward_norm, hidden_states, is_input=True)
+            # No family has dropout both inside and after this sublayer, so one seed suffices.
+            update = self.feed_forward(inputs, seed=seeds[2])
+            sums = apply_dropout(update, self.feed_forward_dropout_rate, seeds[2]) + hidden_states
+        return normalize(self.feed_forward_norm, sums, is_input=False), probabilities

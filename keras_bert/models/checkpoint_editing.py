@@ -1,4 +1,4 @@
-"""Derives checkpoints with a larger vocabulary or with fewer layers."""
+"""Derives checkpoints with a larger vocabulary, or with fewer or smaller layers."""
 
 import dataclasses
 import re
@@ -6,8 +6,10 @@ import re
 import numpy as np
 
 from keras_bert.checkpoints import Checkpoint, tokenizer_files
-from keras_bert.models import config_json
-from keras_bert.models.weight_mapping import WeightReader
+from keras_bert.layers.named_weights import get_named_weights
+from keras_bert.models import config_json, layer_shapes
+from keras_bert.models.layer_stack import LayerStack
+from keras_bert.models.weight_mapping import WeightReader, convert_to_checkpoint_weights
 from keras_bert.tokenizers.loading import build_tokenizer, create_tokenizer_files
 from keras_bert.tokenizers.wordpiece import Tokenizer
 from keras_bert.utils.errors import InputError
@@ -72,5 +74,22 @@ def select_layers(checkpoint: Checkpoint, layer_count: int) -> Checkpoint:
     selected_config = checkpoint.config | changes
     if "layer_types" in keys:
         selected_config["layer_types"] = [config.get_layer_type(index) for index in indices]
+    for name, entries in config_json.format_layer_shapes(config).items():
+        selected_entries = [entries[index] for index in indices]
+        selected_config[name] = selected_entries if any(selected_entries) else None
     json_files = checkpoint.json_files | {"config.json": selected_config}
     return dataclasses.replace(checkpoint, json_files=json_files, weights=weights)
+
+
+def replace_layers(checkpoint: Checkpoint, layer_stack: LayerStack) -> Checkpoint:
+    """Returns `checkpoint`, which a task created, with the weights of a pruned `layer_stack`."""
+    config = layer_stack.config
+    values = {weight.name: weight.get_value() for weight in get_named_weights(layer_stack)}
+    values = layer_shapes.expand_weights(config, values)
+    weights = convert_to_checkpoint_weights(config.family, values, checkpoint.architecture)
+    pruned_config = checkpoint.config | config_json.format_layer_shapes(config)
+    return dataclasses.replace(
+        checkpoint,
+        json_files=checkpoint.json_files | {"config.json": pruned_config},
+        weights=checkpoint.weights | weights,
+    )

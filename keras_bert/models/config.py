@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 from keras_bert.layers.activations import ACTIVATIONS
@@ -39,6 +40,7 @@ _POSITIVE_FIELDS = (
     "global_attn_every_n_layers",
     "local_attention",
 )
+LAYER_SHAPE_FIELDS = ("layer_head_indices", "layer_intermediate_sizes")
 _HEAD_SIZE = 64
 
 
@@ -58,8 +60,9 @@ class EncoderConfig:
         shared_layers: Whether all layers share one block's weights, as in ALBERT.
         position_offset: The number of unused rows at the start of the position table.
         layer_head_indices: For each layer, which of the `num_attention_heads` heads it has, or
-            None for all of them.
+            None for all of them. A layer without heads has no attention sublayer.
         layer_intermediate_sizes: Each layer's feed-forward width, or None for `intermediate_size`.
+            A layer of width 0 has no feed-forward sublayer.
         base_model_name: The Hugging Face name that the weights descend from, or None.
         base_model_revision: The commit of `base_model_name` that was loaded.
         extra_settings: Keys of `config.json` that don't affect outputs. They are saved unchanged.
@@ -177,7 +180,7 @@ class EncoderConfig:
         return self.hidden_dropout_prob if rate is None else rate
 
     def get_layer_type(self, layer_index: int) -> str:
-        """Returns `full_attention` or `sliding_attention`."""
+        """Returns `full_attention` or `sliding_attention` for the layer `layer_index`."""
         if self.layer_types is not None:
             return self.layer_types[layer_index]
         return LOCAL_LAYER if layer_index % self.global_attn_every_n_layers else GLOBAL_LAYER
@@ -202,7 +205,7 @@ class EncoderConfig:
         self._check_layer_fields()
 
     def _check_layer_fields(self) -> None:
-        for name in ("layer_types", "layer_head_indices", "layer_intermediate_sizes"):
+        for name in ("layer_types", *LAYER_SHAPE_FIELDS):
             if (values := getattr(self, name)) is None:
                 continue
             values = tuple(tuple(x) if isinstance(x, list) else x for x in values)
@@ -218,20 +221,25 @@ class EncoderConfig:
             _check_choice("layer_types", layer_type, (GLOBAL_LAYER, LOCAL_LAYER))
         for indices in self.layer_head_indices or ():
             valid_indices = [index for index in range(self.num_attention_heads) if index in indices]
-            if not indices or list(indices) != valid_indices:
+            if list(indices) != valid_indices:
                 raise InputError(
-                    "Each entry of layer_head_indices must be ascending, below num_attention_heads="
-                    f"{self.num_attention_heads} and not empty; received {indices}."
+                    "Each entry of layer_head_indices must be ascending and below "
+                    f"num_attention_heads={self.num_attention_heads}; received {indices}."
                 )
         for size in self.layer_intermediate_sizes or ():
-            if not 1 <= size <= self.intermediate_size:
+            if (
+                not isinstance(size, numbers.Integral)
+                or not 0 <= int(size) <= self.intermediate_size
+            ):
                 raise InputError(
-                    "Each entry of layer_intermediate_sizes must be between 1 and "
+                    "Each entry of layer_intermediate_sizes must be between 0 and "
                     f"intermediate_size={self.intermediate_size}; received {size}."
                 )
+        if self.layer_head_indices is not None and not any(self.layer_head_indices):
+            raise InputError("layer_head_indices must have a head in at least one layer.")
 
 
-def _check_choice(name: str, value: Any, choices: Any) -> None:
+def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in tuple(choices):
         raise InputError(
             f"{name}={value!r} is not supported; expected one of {', '.join(choices)}."

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.models import families
-from keras_bert.models.config import DROPOUT_FIELDS, EncoderConfig
+from keras_bert.models.config import DROPOUT_FIELDS, LAYER_SHAPE_FIELDS, EncoderConfig
 from keras_bert.utils.errors import InputError
 
 # Keys that change the outputs of any family, with the only value that is implemented.
@@ -68,12 +68,26 @@ def _parse_fields(checkpoint: Checkpoint) -> dict[str, Any]:
     fields |= {name: config.get(name) for name in _SOURCE_FIELDS}
     if checkpoint.revision:
         fields |= {"base_model_name": checkpoint.name, "base_model_revision": checkpoint.revision}
+    layer_count = fields.get("num_hidden_layers", EncoderConfig.num_hidden_layers)
+    for name in LAYER_SHAPE_FIELDS:
+        # These only locate zeros, and another library keeps them when it removes layers.
+        is_current = isinstance(config.get(name), list) and len(config[name]) == layer_count
+        fields[name] = config[name] if is_current else None
     known_keys = {"model_type", *family.config_keys.values(), *fields, *_DISCARDED_KEYS}
     return fields | {
         "model_type": checkpoint.model_type,
         "pooler_act": None,
         "position_offset": checkpoint.position_offset,
         "extra_settings": {key: value for key, value in config.items() if key not in known_keys},
+    }
+
+
+def format_layer_shapes(config: EncoderConfig) -> dict[str, list[Any]]:
+    """Returns the keys of `config.json` that list the remaining units of a pruned `config`."""
+    return {
+        name: [list(entry) if isinstance(entry, tuple) else entry for entry in entries]
+        for name in LAYER_SHAPE_FIELDS
+        if (entries := getattr(config, name)) is not None
     }
 
 
@@ -96,6 +110,7 @@ def format_config(config: EncoderConfig, pad_token_id: int) -> dict[str, Any]:
         "pad_token_id": config.position_offset - 1 if config.position_offset else pad_token_id,
         **{key: fields[name] for name, key in keys.items() if fields[name] is not None},
         **(family.format_config(fields) if family.format_config else {}),
+        **format_layer_shapes(config),
     }
     reloaded = parse_config(Checkpoint("The model", {"config.json": config_json}, [], {}))
     reloaded = dataclasses.replace(

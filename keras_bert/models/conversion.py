@@ -1,6 +1,6 @@
 """Converts between checkpoints and layers. Other packages import these functions from here."""
 
-from typing import Any
+import keras
 
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.models import loading
@@ -33,7 +33,10 @@ build_encoder = Encoder.from_checkpoint
 
 
 def build_task_encoder(
-    checkpoint: Checkpoint, needs_pooler: bool, dropout: float | None = None, dtype: Any = None
+    checkpoint: Checkpoint,
+    needs_pooler: bool,
+    dropout: float | None = None,
+    dtype: str | keras.DTypePolicy | None = None,
 ) -> Encoder:
     """Returns the encoder of `checkpoint` for a task.
 

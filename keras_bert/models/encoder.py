@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints import huggingface
+from keras_bert.layers.attention import SelfAttention
 from keras_bert.layers.attention_context import AttentionContext
 from keras_bert.layers.attention_layout import PaddedLayout, UnpaddedLayout
 from keras_bert.layers.attention_mask import KerasMask
@@ -83,7 +84,8 @@ class Encoder(keras.layers.Layer):
         `sequence_output`: `[rows, length, hidden_size]`, with a Keras mask of the padding.
         `pooled_output`: `[rows, hidden_size]`, from the first token of each row.
         `hidden_states`: The embeddings, then each layer's output.
-        `attentions`: Each layer's probabilities, `[rows, heads, length, length]`.
+        `attentions`: Each layer's probabilities, `[rows, heads, length, length]`. Those of a
+            pruned head are 0.
     """
 
     def __init__(
@@ -182,7 +184,8 @@ class Encoder(keras.layers.Layer):
         for variable in (*self.embeddings.weights, *self.layer_stack.weights):
             variable.trainable = False
         for block in self.layer_stack.blocks:
-            block.attention.enable_lora(rank)
+            if isinstance(block.attention, SelfAttention):
+                block.attention.enable_lora(rank)
         self.lora_rank = rank
 
     def create_head(self, name: str, units: int, input_size: int | None = None) -> LinearHead:
@@ -242,7 +245,10 @@ class Encoder(keras.layers.Layer):
         if output_hidden_states:
             outputs["hidden_states"] = [layout.unflatten(values) for values in hidden_states]
         if output_attentions:
-            outputs["attentions"] = attentions
+            outputs["attentions"] = [
+                self._pad_pruned_heads(probabilities, index, layout)
+                for index, probabilities in enumerate(attentions)
+            ]
         return outputs
 
     def embed(
@@ -253,7 +259,7 @@ class Encoder(keras.layers.Layer):
     ) -> tuple[tf.Tensor, AttentionContext]:
         """Returns the `[tokens, hidden_size]` input of `layer_stack`, and its context.
 
-        The arguments are those of `call`, except that any `seed` enables dropout.
+        `inputs`, `seed` and `skip_padding` are as in `call`, but any `seed` enables dropout.
         """
         config, token_ids = self.config, tf.cast(inputs["input_word_ids"], tf.int32)
         zeros = tf.zeros_like(token_ids)
@@ -274,7 +280,7 @@ class Encoder(keras.layers.Layer):
         return embeddings, AttentionContext(layout, layout.flatten(position_ids))
 
     def pool(self, first_tokens: tf.Tensor) -> tf.Tensor:
-        """Applies the pooler, if there is one, to `[sequences, hidden_size]`."""
+        """Applies the pooler, if there is one, to `first_tokens`, `[sequences, hidden_size]`."""
         return first_tokens if self.pooler is None else self.pooler(first_tokens)
 
     def pool_sequences(
@@ -304,11 +310,24 @@ class Encoder(keras.layers.Layer):
             vectors = dropout(vectors, rate, split_seed(seed, 1)[0])
         return self.pool(vectors)
 
+    def _pad_pruned_heads(
+        self, probabilities: tf.Tensor | None, layer_index: int, layout: PaddedLayout
+    ) -> tf.Tensor:
+        """Returns the `probabilities` of the layer `layer_index`, with zeros for pruned heads."""
+        indices = self.config.get_head_indices(layer_index)
+        if len(indices) == self.config.num_attention_heads:
+            return probabilities
+        zeros = tf.zeros([layout.row_count, *[layout.row_length] * 2], self.compute_dtype)
+        heads = (
+            dict(zip(indices, tf.unstack(probabilities, axis=1), strict=True)) if indices else {}
+        )
+        return tf.stack([heads.get(i, zeros) for i in range(self.config.num_attention_heads)], 1)
+
     def get_config(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self.config)
         frozen_weights = [i for i, weight in enumerate(self.weights) if not weight.trainable]
-        own_config = {"lora_rank": self.lora_rank, "frozen_weights": frozen_weights}
-        return super().get_config() | {"config": fields} | own_config
+        encoder_config = {"lora_rank": self.lora_rank, "frozen_weights": frozen_weights}
+        return super().get_config() | {"config": fields} | encoder_config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Encoder:

@@ -13,6 +13,7 @@ from keras_bert.layers.feed_forward import FeedForward
 from keras_bert.layers.heads import LinearHead, MaskedLMHead
 from keras_bert.layers.normalization import LayerNorm
 from keras_bert.layers.position_encoding import RelativePositionBias
+from keras_bert.layers.removed_sublayer import Bias, RemovedSublayer
 from keras_bert.layers.transformer_block import TransformerBlock
 from keras_bert.models.config import EncoderConfig
 from keras_bert.models.families.modernbert import LOCAL_LAYER
@@ -90,11 +91,18 @@ class LayerFactory:
     ) -> TransformerBlock:
         config, pre_norm = self.config, self.config.family.has_pre_norm
         is_input_normalized = pre_norm and layer_index == 0  # by the embeddings
+        attention = self._create_attention(layer_index, relative_bias)
+        attention_norm = None if is_input_normalized else self.create_norm("attention_norm")
+        feed_forward = self._create_feed_forward(layer_index)
+        feed_forward_norm = self.create_norm("feed_forward_norm")
+        for sublayer, norm in [(attention, attention_norm), (feed_forward, feed_forward_norm)]:
+            if pre_norm and norm is not None and isinstance(sublayer, RemovedSublayer):
+                norm.trainable = False  # It is stored but never called, so it has no gradient.
         return TransformerBlock(
-            attention=self._create_attention(layer_index, relative_bias),
-            attention_norm=None if is_input_normalized else self.create_norm("attention_norm"),
-            feed_forward=self._create_feed_forward(layer_index),
-            feed_forward_norm=self.create_norm("feed_forward_norm"),
+            attention=attention,
+            attention_norm=attention_norm,
+            feed_forward=feed_forward,
+            feed_forward_norm=feed_forward_norm,
             pre_norm=pre_norm,
             attention_dropout_rate=config.get_dropout_rate("attention_output"),
             feed_forward_dropout_rate=config.get_dropout_rate("feed_forward_output"),
@@ -144,12 +152,21 @@ class LayerFactory:
         )
         return dense, self.create_norm("norm", units)
 
+    def _create_removed_sublayer(
+        self, name: str, output_name: str, use_bias: bool
+    ) -> RemovedSublayer:
+        size = self.config.hidden_size
+        bias = Bias(size, dtype=self.dtype, name=output_name) if use_bias else None
+        return RemovedSublayer(bias, dtype=self.dtype, name=name)
+
     def _create_attention(
         self, layer_index: int, relative_bias: RelativePositionBias | None
-    ) -> SelfAttention:
+    ) -> SelfAttention | RemovedSublayer:
         config, size, use_bias = self.config, self.config.hidden_size, self.config.attention_bias
         is_local = config.get_layer_type(layer_index) == LOCAL_LAYER
         head_indices = config.get_head_indices(layer_index)
+        if not head_indices:
+            return self._create_removed_sublayer("attention", "projection", use_bias)
         inner_size = len(head_indices) * config.head_size
         scorer = attention_scorers.DotProductScorer()
         if config.family.has_rotary_embeddings:
@@ -171,10 +188,12 @@ class LayerFactory:
             name="attention",
         )
 
-    def _create_feed_forward(self, layer_index: int) -> FeedForward:
+    def _create_feed_forward(self, layer_index: int) -> FeedForward | RemovedSublayer:
         config, is_gated = self.config, self.config.family.has_gated_feed_forward
         size, use_bias = config.hidden_size, config.mlp_bias
         inner_size = config.get_intermediate_size(layer_index)
+        if not inner_size:
+            return self._create_removed_sublayer("feed_forward", "output_dense", use_bias)
         units = 2 * inner_size if is_gated else inner_size
         return FeedForward(
             self.create_dense("intermediate_dense", size, units, use_bias=use_bias),

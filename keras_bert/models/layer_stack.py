@@ -94,7 +94,7 @@ class LayerStack(keras.layers.Layer):
     def compute_layer_outputs(
         self, hidden_states: tf.Tensor, context: AttentionContext, seeds: Seeds | None = None
     ) -> tuple[list[tf.Tensor], list[tf.Tensor | None]]:
-        """Runs all layers, with the arguments of `call`.
+        """Runs all layers. `hidden_states`, `context` and `seeds` are as in `call`.
 
         Returns:
             `hidden_states` followed by each layer's output, and each layer's attention
@@ -104,7 +104,7 @@ class LayerStack(keras.layers.Layer):
         return [hidden_states, *outputs], list(probabilities)
 
     def get_row_spec(self, cls_only: bool = False) -> RowSpec:
-        """Returns the description of the inputs that `create_row_context` needs."""
+        """Describes the inputs of `create_row_context`. `cls_only` is as in `RowSpec`."""
         config, family = self.config, self.config.family
         layer_types = {config.get_layer_type(index) for index in range(config.num_hidden_layers)}
         uses_positions = (
@@ -115,7 +115,7 @@ class LayerStack(keras.layers.Layer):
     def create_row_context(
         self, inputs: Mapping[str, tf.Tensor], fused_layer_norm: bool = False
     ) -> AttentionContext:
-        """Returns the context of one packed row, from the tensors of a `RowSpec`."""
+        """Returns the context of one packed row, from `inputs`, the tensors of a `RowSpec`."""
         bias = tf.cast(inputs["attention_bias"], self.compute_dtype)
         layout = SingleRowLayout(bias)
         return AttentionContext(

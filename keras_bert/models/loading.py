@@ -2,15 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
+import keras
 import numpy as np
 
 from keras_bert import checkpoints
 from keras_bert.checkpoints import Checkpoint, tensorflow_v1
 from keras_bert.layers.named_weights import NamedWeight, get_named_weights
-from keras_bert.models import checkpoint_editing, config_json, weight_mapping
+from keras_bert.models import checkpoint_editing, config_json, layer_shapes, weight_mapping
 from keras_bert.models.config import EncoderConfig
 from keras_bert.models.families import get_family
 from keras_bert.models.weight_mapping import WeightReader
@@ -64,6 +64,7 @@ def read_encoder_config(checkpoint: Checkpoint, pooler: bool = False) -> Encoder
         pooler: Whether to add a pooler if the checkpoint has none and its family defines one.
     """
     config, reader = config_json.parse_config(checkpoint), WeightReader(checkpoint)
+    config = layer_shapes.verify_layer_shapes(config, reader)
     if pooler or has_layer(checkpoint, "pooler"):
         config = dataclasses.replace(config, pooler_act=config.family.pooler_activation)
     # transformers leaves a stored decoder untied if it differs from the word embeddings.
@@ -77,7 +78,7 @@ def read_encoder_config(checkpoint: Checkpoint, pooler: bool = False) -> Encoder
 
 
 def read_bert_config(path: str) -> EncoderConfig:
-    """Returns the configuration in a `bert_config.json` of Google's."""
+    """Returns the configuration in `path`, a `bert_config.json` of Google's."""
     checkpoint = Checkpoint(path, {"config.json": tensorflow_v1.read_config(path)}, [], {})
     return read_encoder_config(checkpoint, pooler=True)
 
@@ -103,25 +104,26 @@ def has_layer(checkpoint: Checkpoint, name: str) -> bool:
 
 
 def has_base_pooler_only(checkpoint: Checkpoint) -> bool:
-    """Returns whether the stored pooler is one that the family's classifiers don't use."""
+    """Returns whether `checkpoint` has a pooler that the family's classifiers don't use."""
     reader, names = WeightReader(checkpoint), get_family(checkpoint.model_type).pooler_names
     keys = reader.find_keys("pooler/kernel")
     return bool(names and keys) and keys[0].endswith("pooler.dense.weight")
 
 
-def restore_encoder(checkpoint: Checkpoint, encoder: Any) -> None:
-    """Assigns the weights of an `Encoder`, except for a pooler that `checkpoint` lacks."""
-    _assign_weights(checkpoint, weight_mapping.get_encoder_weights(encoder))
+def restore_encoder(checkpoint: Checkpoint, encoder: keras.layers.Layer) -> None:
+    """Assigns the weights of `encoder`, except for a pooler that `checkpoint` lacks."""
+    slices = layer_shapes.compute_stored_slices(encoder.config)
+    _assign_weights(checkpoint, weight_mapping.get_encoder_weights(encoder), slices)
     if encoder.pooler is not None and has_layer(checkpoint, "pooler"):
         restore_weights(checkpoint, encoder.pooler)
 
 
-def restore_weights(checkpoint: Checkpoint, layer: Any) -> None:
-    """Assigns all weights of a pooler or head, or raises `InputError` for a missing one."""
+def restore_weights(checkpoint: Checkpoint, layer: keras.layers.Layer) -> None:
+    """Assigns all weights of `layer`, a pooler or head, which `checkpoint` must have."""
     _assign_weights(checkpoint, weight_mapping.get_layer_weights(layer))
 
 
-def restore_head(checkpoint: Checkpoint, head: Any, keep_output: bool) -> None:
+def restore_head(checkpoint: Checkpoint, head: keras.layers.Layer, keep_output: bool) -> None:
     """Assigns the weights of `head`.
 
     Args:
@@ -136,12 +138,23 @@ def restore_head(checkpoint: Checkpoint, head: Any, keep_output: bool) -> None:
         layers = (head.transform, head.transform_norm)
         if WeightReader(checkpoint).find_keys("masked_lm/transform/kernel"):
             weights = [
-                w for each in layers for w in get_named_weights(each, f"masked_lm/{each.name}/")
+                weight
+                for layer in layers
+                for weight in get_named_weights(layer, f"masked_lm/{layer.name}/")
             ]
             _assign_weights(checkpoint, weights)
 
 
-def _assign_weights(checkpoint: Checkpoint, weights: Iterable[NamedWeight]) -> None:
+def _assign_weights(
+    checkpoint: Checkpoint,
+    weights: Iterable[NamedWeight],
+    slices: Mapping[str, layer_shapes.WeightSlice] | None = None,
+) -> None:
     reader = WeightReader(checkpoint)
     for weight in weights:
-        weight.variable.assign(reader.read_weight(weight.name, tuple(weight.variable.shape)))
+        if slices and weight.name in slices:
+            full_shape, axis, indices = slices[weight.name]
+            value = reader.read_weight(weight.name, full_shape).take(indices, axis)
+        else:
+            value = reader.read_weight(weight.name, tuple(weight.variable.shape))
+        weight.variable.assign(value)

@@ -10,7 +10,7 @@ _MIN_OUTPUT_SCALE, _TARGET_OUTPUT_SCALE = 0.2, 1.0
 
 
 def rescale_small_pooler(encoder: Encoder) -> None:
-    """Multiplies the pooler's kernel up to BERT's output scale, if it is far below that.
+    """Multiplies the pooler's kernel in `encoder` up to BERT's output scale, if far below that.
 
     Sentence embedding models store a pooler that their loss does not use. With outputs a tenth
     of `_TARGET_OUTPUT_SCALE`, a new head learns so slowly that it never predicts most classes.

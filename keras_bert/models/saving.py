@@ -1,20 +1,22 @@
 """Converts an encoder and its heads to a checkpoint."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
+import keras
 
 from keras_bert.checkpoints import Checkpoint
-from keras_bert.models import config_json, weight_mapping
+from keras_bert.models import config_json, layer_shapes, weight_mapping
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.tokenizers.loading import create_tokenizer_files
 
 
 def create_checkpoint(
-    tokenizer: BaseTokenizer, encoder: Any, heads: Sequence[Any], architecture: str
+    tokenizer: BaseTokenizer,
+    encoder: keras.layers.Layer,
+    heads: Sequence[keras.layers.Layer],
+    architecture: str,
 ) -> Checkpoint:
-    """Returns the float32 checkpoint of a model, with any LoRA adapters merged.
+    """Returns the float32 checkpoint of a model, with full shapes and LoRA adapters merged.
 
     Args:
         tokenizer: The model's tokenizer.
@@ -32,9 +34,7 @@ def create_checkpoint(
     named_weights = weight_mapping.get_encoder_weights(encoder)
     for layer in (encoder.pooler, *heads):
         named_weights += [] if layer is None else weight_mapping.get_layer_weights(layer)
-    weights: dict[str, np.ndarray] = {}
-    for weight in named_weights:
-        keys = weight_mapping.get_checkpoint_keys(family, weight.name, class_name)
-        value = weight_mapping.transpose_kernel(weight.name, weight.get_value().astype(np.float32))
-        weights.update(zip(keys, np.split(value, len(keys)), strict=True))
+    values = {weight.name: weight.get_value() for weight in named_weights}
+    values = layer_shapes.expand_weights(encoder.config, values)
+    weights = weight_mapping.convert_to_checkpoint_weights(family, values, class_name)
     return Checkpoint("The model", json_files, tokenizer.subwords, weights)

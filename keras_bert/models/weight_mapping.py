@@ -1,9 +1,9 @@
 """Maps the paths of this library's weights to their keys in a family's checkpoints."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
+import keras
 import numpy as np
 
 from keras_bert.checkpoints import Checkpoint
@@ -13,16 +13,16 @@ from keras_bert.utils.errors import InputError
 
 _SUFFIXES = {"kernel": "weight", "gamma": "weight", "bias": "bias", "beta": "bias"}
 _LEGACY_NORM_SUFFIXES = {"gamma": "weight", "beta": "bias"}
-_FUSED_LAYER, _FUSED_PARTS = "query_key_value", ("query", "key", "value")
+_FUSED_LAYER, _FUSED_PROJECTIONS = "query_key_value", ("query", "key", "value")
 
 
-def get_encoder_weights(encoder: Any) -> list[NamedWeight]:
-    """Returns the weights of an `Encoder`'s embeddings and layer stack, named by their paths."""
+def get_encoder_weights(encoder: keras.layers.Layer) -> list[NamedWeight]:
+    """Returns the weights of the embeddings and layer stack of `encoder`, named by path."""
     return [*get_layer_weights(encoder.embeddings), *get_named_weights(encoder.layer_stack)]
 
 
-def get_layer_weights(layer: Any) -> list[NamedWeight]:
-    """Returns the weights of a pooler or head, named by their paths."""
+def get_layer_weights(layer: keras.layers.Layer) -> list[NamedWeight]:
+    """Returns the weights of `layer`, a pooler or head, named by their paths."""
     return get_named_weights(layer, f"{layer.name}/")
 
 
@@ -49,17 +49,29 @@ def get_checkpoint_keys(family: ModelFamilySpec, path: str, architecture: str) -
         return [f"{family.head_names[layer]}.{suffix}"]
     layers = [layer]
     if layer.endswith(_FUSED_LAYER) and layer not in family.encoder_names:
-        layers = [layer.replace(_FUSED_LAYER, part) for part in _FUSED_PARTS]
+        layers = [layer.replace(_FUSED_LAYER, name) for name in _FUSED_PROJECTIONS]
     if layers[0] not in family.encoder_names:
         raise InputError(f"A {family.class_prefix} model has no layer {layer}.")
     prefix = "" if architecture == f"{family.class_prefix}Model" else f"{family.weight_prefix}."
-    names = [family.encoder_names[each].replace("#", layer_index) for each in layers]
+    names = [family.encoder_names[name].replace("#", layer_index) for name in layers]
     return [f"{prefix}{name}.{suffix}" for name in names]
 
 
 def transpose_kernel(path: str, value: np.ndarray) -> np.ndarray:
-    """Converts a kernel between `[inputs, units]` and PyTorch's `[units, inputs]`."""
+    """Transposes `value` if `path` names a kernel, which PyTorch stores as `[units, inputs]`."""
     return value.T if path.endswith("/kernel") else value
+
+
+def convert_to_checkpoint_weights(
+    family: ModelFamilySpec, values: Mapping[str, np.ndarray], architecture: str
+) -> dict[str, np.ndarray]:
+    """Returns `values`, which are keyed by path, as `architecture` of `family` stores them."""
+    weights: dict[str, np.ndarray] = {}
+    for path, value in values.items():
+        keys = get_checkpoint_keys(family, path, architecture)
+        arrays = np.split(transpose_kernel(path, value.astype(np.float32, copy=False)), len(keys))
+        weights.update(zip(keys, arrays, strict=True))
+    return weights
 
 
 class WeightReader:
@@ -86,15 +98,15 @@ class WeightReader:
         if not keys:
             name = next(n for n in next(self._list_candidates(path)) if n not in self._keys)
             raise InputError(f"{checkpoint.name} lacks the weight {checkpoint.describe_key(name)}.")
-        part_shape = (*shape[:-1], shape[-1] // len(keys))
-        parts = [transpose_kernel(path, checkpoint.weights[key]) for key in keys]
-        for key, part in zip(keys, parts, strict=True):
-            if part.shape != part_shape:
+        expected_shape = (*shape[:-1], shape[-1] // len(keys))
+        arrays = [transpose_kernel(path, checkpoint.weights[key]) for key in keys]
+        for key, array in zip(keys, arrays, strict=True):
+            if array.shape != expected_shape:
                 raise InputError(
                     f"{checkpoint.name}: the weight {checkpoint.describe_key(key)} has shape "
-                    f"{list(part.shape)}, but config.json implies {list(part_shape)}."
+                    f"{list(array.shape)}, but config.json implies {list(expected_shape)}."
                 )
-        value = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        value = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
         return value.astype(np.float32, copy=False)
 
     def _list_candidates(self, path: str) -> Iterator[list[str]]:

@@ -31,7 +31,7 @@ class _Pattern(NamedTuple):
 def add_fused_node(builder: GraphBuilder, tensor: tf.Tensor, config: EncoderConfig) -> bool:
     """Adds the fused op for `tensor` if it ends a known subgraph, and returns whether it does."""
     layer_indices = range(config.num_hidden_layers)
-    head_counts = frozenset(len(config.get_head_indices(index)) for index in layer_indices)
+    head_counts = frozenset(len(config.get_head_indices(index)) for index in layer_indices) - {0}
     for pattern in _trace_patterns(head_counts, config.head_size):
         bindings: dict[str, tf.Tensor] = {}
         if not _match_pattern(pattern.output, tensor, bindings):
