@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 # Other text may have a lower cosine than the sample, so the int8 search aims above its limit.
 _TARGET_INT8_COSINE = 0.995
-_FLOAT_KERNEL_FRACTIONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_FLOAT_KERNEL_FRACTIONS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
 
 
 class RuntimeArtifacts(NamedTuple):
@@ -134,12 +134,16 @@ class ArtifactBuilder:
         self, runtime_class: type[InferenceRuntime], artifacts: Sequence[bytes]
     ) -> _Measurement:
         """Measures `runtime_class`. In int8, it keeps more kernels in float32 until it passes."""
+        limit = validation.MIN_COSINE[self._manifest.precision]
         if self._manifest.precision != "int8":
-            return self._measure_candidate(runtime_class, artifacts, [])
-        for int8_names in self._generate_int8_candidates():
-            result = self._measure_candidate(runtime_class, artifacts, int8_names)
-            result.metrics["float_kernels"] = len(self._kernel_names) - len(int8_names)
-            if not result.deviation and result.metrics["cosine"] >= _TARGET_INT8_COSINE:
+            return self._measure_candidate(runtime_class, artifacts, [], limit)
+        float_counts = sorted({round(x * len(self._kernel_names)) for x in _FLOAT_KERNEL_FRACTIONS})
+        for float_count in float_counts:
+            names = self._kernel_names_by_error[float_count:] if float_count else self._kernel_names
+            min_cosine = limit if float_count == float_counts[-1] else _TARGET_INT8_COSINE
+            result = self._measure_candidate(runtime_class, artifacts, names, min_cosine)
+            result.metrics["float_kernels"] = float_count
+            if not result.deviation:
                 break
         return result
 
@@ -148,9 +152,11 @@ class ArtifactBuilder:
         runtime_class: type[InferenceRuntime],
         artifacts: Sequence[bytes],
         int8_names: list[str],
+        min_cosine: float,
     ) -> _Measurement:
+        """Compares the records, which is slow, only if the cosine reaches `min_cosine`."""
         runtime = runtime_class(self._manifest, artifacts, cpu_info.get_cpu_count(), int8_names)
-        metrics, min_cosine = {}, validation.MIN_COSINE[self._manifest.precision]
+        metrics = {}
         with contextlib.closing(runtime):
             if isinstance(runtime, XlaRuntime):
                 # Compiling takes long, and a CPU's compiler says nothing about a GPU's.
@@ -162,13 +168,6 @@ class ArtifactBuilder:
                     return _Measurement(int8_names, metrics, message)
             deviation = self._validator.find_runtime_deviation(runtime)
         return _Measurement(int8_names, metrics, deviation)
-
-    def _generate_int8_candidates(self) -> Iterator[list[str]]:
-        """Yields all kernels, then all but growing fractions of those with the most error."""
-        yield self._kernel_names
-        counts = {round(fraction * len(self._kernel_names)) for fraction in _FLOAT_KERNEL_FRACTIONS}
-        for float_count in sorted(counts - {0}):
-            yield self._kernel_names_by_error[float_count:]
 
     @functools.cached_property
     def _kernel_names_by_error(self) -> list[str]:

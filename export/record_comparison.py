@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_bert.inference.model_metadata import ModelMetadata, Record
 
-_DECISION, _RANKING, _PROBABILITY, _VALUE = (
+DECISION_METRIC, RANKING_METRIC, PROBABILITY_METRIC, VALUE_METRIC = (
     "estimated loss of accuracy",
     "loss of ranking quality",
     "mean error in probability",
@@ -21,10 +21,10 @@ _DECISION, _RANKING, _PROBABILITY, _VALUE = (
 )
 # The limit of each metric in float32, and in reduced precision.
 _LIMITS = {
-    _DECISION: (0.001, 0.01),
-    _RANKING: (0.001, 0.02),
-    _PROBABILITY: (0.001, 0.05),
-    _VALUE: (0.004, 0.2),
+    DECISION_METRIC: (0.001, 0.01),
+    RANKING_METRIC: (0.001, 0.02),
+    PROBABILITY_METRIC: (0.001, 0.05),
+    VALUE_METRIC: (0.004, 0.2),
 }
 # The margin of a decision in a record that has no probability.
 _DEFAULT_MARGIN = 0.25
@@ -93,8 +93,12 @@ def _measure_fields(
     margins = np.full(len(expected), _DEFAULT_MARGIN)
     for field, (reference, values) in numeric_fields.items():
         if field in probabilities:
-            yield field, _PROBABILITY, _compute_trimmed_mean(np.abs(values - reference).max(axis=1))
-            yield field, _DECISION, _compute_trimmed_mean(_compute_margins(reference, values))
+            yield (
+                field,
+                PROBABILITY_METRIC,
+                _compute_trimmed_mean(np.abs(values - reference).max(axis=1)),
+            )
+            yield field, DECISION_METRIC, _compute_trimmed_mean(_compute_margins(reference, values))
             # A lone probability is the confidence in the record's decision.
             is_lone = reference.shape[1] == 1
             margins = _bound_margin(reference[:, 0]) if is_lone else np.zeros(len(expected))
@@ -103,7 +107,7 @@ def _measure_fields(
         elif not any(x.shape == reference.shape for x, _ in probabilities.values()):  # Not logits.
             yield from ((field, *result) for result in _measure_vectors(field, reference, values))
     for field, is_changed in discrete_fields.items():
-        yield field, _DECISION, _compute_trimmed_mean(is_changed * margins)
+        yield field, DECISION_METRIC, _compute_trimmed_mean(is_changed * margins)
 
 
 def _convert_to_float_matrices(*columns: list[Any]) -> list[np.ndarray] | None:
@@ -144,8 +148,8 @@ def _measure_scalars(reference: np.ndarray, values: np.ndarray) -> Iterator[tupl
     """Compares `[1, rows]` values, such as those of a regression or a reranker."""
     spread = np.abs(reference - reference.mean()).mean()
     scale = max(spread, _MIN_RELATIVE_SPREAD * np.abs(reference).mean(), 1e-9)
-    yield _VALUE, _compute_trimmed_mean(np.abs(values - reference)[0]) / scale
-    yield _RANKING, _compute_reversed_gap(reference, values) / scale
+    yield VALUE_METRIC, _compute_trimmed_mean(np.abs(values - reference)[0]) / scale
+    yield RANKING_METRIC, _compute_reversed_gap(reference, values) / scale
 
 
 def _measure_vectors(
@@ -153,7 +157,7 @@ def _measure_vectors(
 ) -> Iterator[tuple[str, float]]:
     """Compares `[rows, width]` values. An `embedding` is also used to rank the other rows."""
     scale = max(np.linalg.norm(reference, axis=1).mean(), 1e-9)
-    yield _VALUE, _compute_trimmed_mean(np.linalg.norm(values - reference, axis=1)) / scale
+    yield VALUE_METRIC, _compute_trimmed_mean(np.linalg.norm(values - reference, axis=1)) / scale
     if field == "embedding":
         unit_vectors = [
             x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-9)
@@ -163,7 +167,7 @@ def _measure_vectors(
         expected, actual = (x[:query_count] @ x[query_count:].T for x in unit_vectors)
         spread = np.abs(expected - expected.mean(axis=1, keepdims=True)).mean()
         # Cosines that differ by less than this are ties in any precision.
-        yield _RANKING, _compute_reversed_gap(expected, actual) / max(spread, 0.01)
+        yield RANKING_METRIC, _compute_reversed_gap(expected, actual) / max(spread, 0.01)
 
 
 def _compute_reversed_gap(reference: np.ndarray, values: np.ndarray) -> float:
@@ -189,8 +193,11 @@ def _measure_object_lists(
         object_count += len(reference) + len(values)
     # This is 1 - F1, with each object that only one side has weighted by its margin.
     row_count = len(margins)
-    yield _DECISION, _compute_trimmed_mean(margins) * row_count / max(object_count, 2 * row_count)
-    yield _PROBABILITY, _compute_trimmed_mean(errors)
+    yield (
+        DECISION_METRIC,
+        _compute_trimmed_mean(margins) * row_count / max(object_count, 2 * row_count),
+    )
+    yield PROBABILITY_METRIC, _compute_trimmed_mean(errors)
 
 
 def _index_objects(items: list[Any], path: tuple[int, ...] = ()) -> dict[Any, float]:

@@ -72,7 +72,11 @@ def save(
         files.temporary_directory(os.path.join(directory, "export")) as staging_directory,
     ):
         validator = _write_version(source, staging_directory, precision, rows, runtime)
-        runner = SavedModelRunner(staging_directory, runtime=TENSORFLOW_RUNTIME)
+        # Grappler takes far longer than the few calls that follow. It changes only the rounding,
+        # which counts in bfloat16 alone.
+        config = tf.compat.v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = precision != "bfloat16"
+        runner = SavedModelRunner(staging_directory, config=config, runtime=TENSORFLOW_RUNTIME)
         with contextlib.closing(runner):
             validator.check_saved_model(runner.run)
         version = max(layout.list_versions(directory), default=0) + 1

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-import weakref
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 from keras_bert.inference.graph import InferenceGraph
@@ -15,12 +13,9 @@ from keras_bert.inference.model_metadata import Arrays
 from keras_bert.layers.weight_monitor import WeightMonitor
 from keras_bert.models.encoder import Encoder
 from keras_bert.runtimes.base import ConversionError
-from keras_bert.runtimes.encoder_graph import StatelessLayerStack
-from keras_bert.runtimes.layer_functions import MAX_ROW_LENGTH, LayerCall, split_into_layer_ranges
-from keras_bert.runtimes.manifest import LayerFunction, RuntimeManifest
+from keras_bert.runtimes.in_process import InProcessLayers
+from keras_bert.runtimes.layer_functions import MAX_ROW_LENGTH
 from keras_bert.runtimes.onnx_runtime import OnnxRuntime
-from keras_bert.runtimes.row_runtime import compute_micro_batch_size
-from keras_bert.utils import cpu_info
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +26,6 @@ _MIN_ROW_COUNT = 16
 _MIN_ROW_COUNT_AFTER_TRAINING = 256
 # A call with a longer input may exceed `MAX_ROW_LENGTH` by too much for quadratic attention.
 _MAX_ROW_BYTES = 2 * MAX_ROW_LENGTH
-# Cores idle at the end of each micro-batch. No other request waits here, unlike in a server, so a
-# micro-batch has several rows for each core even if its texts are long.
-_ROWS_PER_WORKER = 4
 
 
 class TaskAccelerator:
@@ -54,16 +46,12 @@ class TaskAccelerator:
         max_length: int,
         create_graph: Callable[..., InferenceGraph],
     ) -> None:
-        self._layer_stack, self._max_length = encoder.layer_stack, max_length
-        token_count = compute_micro_batch_size(cpu_info.get_cpu_count(), _ROWS_PER_WORKER)
+        self._max_length, self._layers = max_length, InProcessLayers(encoder.layer_stack)
         self._plain_graph = create_graph()
-        self._graph = create_graph(self._call_layers, token_count)
-        self._is_enabled = _can_accelerate(encoder)
-        self._monitor = WeightMonitor([weight.value for weight in self._layer_stack.weights])
+        self._graph = create_graph(self._layers, self._layers.tokens_per_micro_batch)
+        self._is_enabled, self._has_snapshot = _can_accelerate(encoder), False
+        self._monitor = WeightMonitor([weight.value for weight in encoder.layer_stack.weights])
         self._remaining_row_count = _MIN_ROW_COUNT
-        self._calls: list[LayerCall] = []
-        self._runtime: OnnxRuntime | None = None
-        self._functions: dict[LayerCall, LayerFunction] = {}
         self._lock = threading.Lock()
 
     def run(self, signature_name: str, inputs: Arrays) -> Arrays:
@@ -81,53 +69,23 @@ class TaskAccelerator:
         return sum(max(map(len, values), default=0) for values in texts) > _MAX_ROW_BYTES
 
     def _prepare_runtime(self, signature_name: str, row_count: int) -> bool:
-        """Returns whether a runtime with the current weights can run the signature."""
-        if self._runtime and self._monitor.has_changed():
-            self._runtime, self._remaining_row_count = None, _MIN_ROW_COUNT_AFTER_TRAINING
+        """Returns whether a runtime with the current weights can run `signature_name`."""
+        if self._has_snapshot and self._monitor.has_changed():
+            self._layers.close()
+            self._has_snapshot, self._remaining_row_count = False, _MIN_ROW_COUNT_AFTER_TRAINING
         self._remaining_row_count -= row_count
         if self._remaining_row_count > 0:
             return False
         self._graph.trace_signature(signature_name)
-        if self._runtime is None or len(self._functions) < len(self._calls):
-            try:
-                self._build_runtime()
-            except ConversionError as error:
-                logger.debug("The layers run in TensorFlow: %s.", error)
-                self._is_enabled = False
+        if not self._has_snapshot:
+            self._monitor.take_snapshot()
+            self._has_snapshot = True
+        try:
+            self._layers.ensure_runtime()
+        except ConversionError as error:
+            logger.debug("The layers run in TensorFlow: %s.", error)
+            self._is_enabled = False
         return self._is_enabled
-
-    def _build_runtime(self) -> None:
-        self._runtime = None
-        self._monitor.take_snapshot()
-        stack = StatelessLayerStack(self._layer_stack, "float32")
-        layer_ranges, range_indices = split_into_layer_ranges([stack], self._calls)
-        manifest = RuntimeManifest("float32", MAX_ROW_LENGTH, [s.spec for s in layer_ranges], [])
-        artifacts = [OnnxRuntime.convert(layer_range) for layer_range in layer_ranges]
-        runtime = OnnxRuntime(manifest, artifacts, cpu_info.get_cpu_count())
-        runtime.load_weights({n: w for s in layer_ranges for n, w in s.get_weights().items()})
-        stack.weights.clear()  # Traced graphs form cycles, which would delay freeing this copy.
-        self._functions = {c: LayerFunction("", i, c.cls_only) for c, i in range_indices.items()}
-        self._runtime = runtime
-
-    def _call_layers(
-        self,
-        hidden_states: tf.Tensor,
-        lengths: tf.Tensor,
-        start_layer: int = 0,
-        stop_layer: int | None = None,
-        cls_only: bool = False,
-    ) -> tf.Tensor:
-        layer_bounds = start_layer, stop_layer or self._layer_stack.config.num_hidden_layers
-        if (call := LayerCall(0, layer_bounds, cls_only)) not in self._calls:
-            self._calls.append(call)
-        # TensorFlow keeps the callback until the process ends.
-        accelerator = weakref.proxy(self)
-
-        def compute_outputs(*arrays: np.ndarray) -> np.ndarray:
-            return accelerator._runtime.compute_outputs(accelerator._functions[call], *arrays)
-
-        outputs = tf.numpy_function(compute_outputs, [hidden_states, lengths], tf.float32, False)
-        return tf.ensure_shape(outputs, [None, hidden_states.shape[1]])
 
 
 def _can_accelerate(encoder: Encoder) -> bool:

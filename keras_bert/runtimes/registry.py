@@ -8,6 +8,7 @@ from keras_bert.runtimes.base import InferenceRuntime
 from keras_bert.runtimes.litert import LiteRTRuntime
 from keras_bert.runtimes.manifest import RuntimeManifest
 from keras_bert.runtimes.onnx_runtime import OnnxRuntime
+from keras_bert.runtimes.row_runtime import RowRuntime
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, RUNTIME_NAMES, TENSORFLOW_RUNTIME
 from keras_bert.runtimes.tf_session import SessionRuntime
 from keras_bert.runtimes.xla import XlaRuntime
@@ -57,6 +58,15 @@ def select_runtime(runtime: str, manifest: RuntimeManifest) -> type[InferenceRun
             f"set `runtime` to one of {', '.join(usable_names)}, or export the model again."
         )
     return RUNTIMES.get(runtime)
+
+
+def select_cpu_runtime(manifest: RuntimeManifest) -> type[RowRuntime]:
+    """Returns the fastest installed CPU runtime for the precision and the layers of `manifest`."""
+    for runtime in (RUNTIMES[name] for name in _rank_runtimes(manifest)):
+        is_usable = manifest.precision in runtime.precisions and runtime.is_supported()
+        if is_usable and issubclass(runtime, RowRuntime):
+            return runtime
+    raise InputError(f"No runtime for {manifest.precision} is available on this machine.")
 
 
 def _rank_runtimes(manifest: RuntimeManifest) -> list[str]:

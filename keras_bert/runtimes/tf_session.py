@@ -58,7 +58,7 @@ class SessionRuntime(RowRuntime):
         _cache_packed_kernels(graph_def)
         run_multithreaded = _create_callable(graph_def, feeds, weights, self.threads_per_row)
         run_single_threaded = _create_callable(graph_def, feeds, weights, thread_count=1)
-        kernel_size = max(weights[name].size for name in layer_range.kernel_names)
+        kernel_size = max((weights[name].size for name in layer_range.kernel_names), default=0)
 
         def run_row(inputs: Sequence[np.ndarray], multithreaded: bool) -> np.ndarray:
             if multithreaded and len(inputs[0]) * kernel_size >= _MIN_MULTITHREADED_PRODUCT_SIZE:

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.data.packed_dataset import create_packed_batch, expand_ranges
 from keras_bert.runtimes import micro_batch_hook
 from keras_bert.runtimes.base import InferenceRuntime
 from keras_bert.runtimes.encoder_graph import BATCH_INPUT_NAMES, OUTPUT_NAME, LayerRange
 from keras_bert.runtimes.manifest import LayerFunction
+from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.utils import compat
 
 logger = logging.getLogger(__name__)
@@ -183,16 +185,11 @@ def create_packing_plan(
             remaining_count -= row_count
 
     first_slots = np.array(row_offsets or [0], np.int32)[row_indices] + np.array(columns, np.int32)
-    sequence_ids = np.repeat(np.arange(len(lengths)), lengths)
-    tokens = np.arange(len(sequence_ids))
-    positions = tokens - (np.cumsum(lengths) - lengths)[sequence_ids]
-    slots = (first_slots[sequence_ids] + positions).astype(np.int32)
-    vectors = np.zeros((3, slot_count), np.int32)
-    vectors[:, slots] = tokens, sequence_ids + 1, positions
-    chunk_table = np.array(chunks, np.int32).reshape(-1, 3)
-    return PackingPlan(
-        chunk_table, vectors[0], vectors[1], vectors[2], first_slots if cls_only else slots
-    )
+    tokens = np.arange(lengths.sum())
+    rows = create_packed_batch(Sequences(tokens, tokens, lengths), first_slots, (1, slot_count))
+    vectors = (rows[name][0] for name in ("input_word_ids", "input_mask", "position_ids"))
+    output_slots = first_slots if cls_only else expand_ranges(first_slots, lengths).astype(np.int32)
+    return PackingPlan._make([np.array(chunks, np.int32).reshape(-1, 3), *vectors, output_slots])
 
 
 def _pack_best_fit(
