@@ -3,26 +3,32 @@ PYTHON ?= python$(shell cat .python-version)
 BAZEL ?= bazel
 BIN := .venv/bin
 LOCK_FILE := requirements.lock
+# tests/speed.py defines the groups and their order.
+PARALLEL_PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 # Without its bytecode, TensorFlow takes five times as long to import.
 unexport PYTHONDONTWRITEBYTECODE
 # uv's default of 30 seconds is too short for the 500 MB wheels on a slow mirror.
 export UV_HTTP_TIMEOUT ?= 300
 
-.PHONY: install demo test test-integration test-slow lint format docs lock peers benchmark bazel-test
+.PHONY: install demo test test-unit test-integration test-slow
+.PHONY: lint format docs lock peers benchmark bazel-test
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
-test: lint
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+test: lint test-unit
+
+test-unit: .venv/.installed-dev
+	$(PARALLEL_PYTEST)
 
 test-integration: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadgroup -m integration
+	$(PARALLEL_PYTEST) -m integration
 
+# Real checkpoints need the optimizations of XLA that tests/speed.py turns off.
 test-slow: .venv/.installed-dev peers
-	$(BIN)/pytest -m slow
+	XLA_FLAGS= $(BIN)/pytest -m slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@ import json
 import os
 from pathlib import Path
 
+import filelock
 import pytest
 import tensorflow as tf
 
@@ -48,10 +49,22 @@ def get_task(get_model_directory):
 
 @pytest.fixture(scope="session")
 def get_export_directory(get_task, tmp_path_factory):
-    """Maps a task name to the version directory of a tiny export."""
-    return functools.cache(
-        lambda task: Path(export.save(get_task(task), tmp_path_factory.mktemp(f"{task}-export")))
-    )
+    """Maps a task name and a precision to the version directory of a tiny export.
+
+    All tests and pytest-xdist workers share it, so no test may change it.
+    """
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def get_export_directory(task, precision="float32"):
+        directory = root / f"{task}-{precision}-export"
+        with filelock.FileLock(f"{directory}.lock"):
+            if not (directory / "1").exists():
+                export.save(get_task(task), directory, precision)
+        return directory / "1"
+
+    return get_export_directory
 
 
 @pytest.fixture

@@ -14,8 +14,6 @@ from tests.serving import helpers
 def _freeze_heap():
     """Keeps existing objects out of the collection that follows each unload, as `serve` does."""
     gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
