@@ -35,7 +35,10 @@ class Tokens(NamedTuple):
 
 def sanitize_utf8(texts: tf.Tensor) -> tf.Tensor:
     """Replaces invalid bytes in `texts` as Python's `decode(errors="replace")` does."""
-    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    # The check is ten times as fast as the conversion.
+    is_valid = tf.strings.regex_full_match(texts, r"[\x00-\x{d7ff}\x{e000}-\x{10ffff}]*")
+    sanitized = tf.strings.unicode_transcode(tf.where(is_valid, "", texts), "UTF-8", "UTF-8")
+    return tf.where(is_valid, texts, sanitized)
 
 
 def convert_to_code_points(tokens: Tokens, texts: tf.Tensor) -> Tokens:

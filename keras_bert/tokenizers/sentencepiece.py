@@ -61,7 +61,7 @@ class SentencePieceTokenizer(BaseTokenizer):
         self.lower_case = {"type": "Lowercase"} in steps
 
         model = ModelProto()
-        self._add_pieces(model, self._configure_model(parsed, steps, model))
+        self._configure_model(parsed, steps, model)
         with tf.init_scope():
             self._op = tf_text.SentencepieceTokenizer(model.SerializeToString())
 
@@ -90,13 +90,9 @@ class SentencePieceTokenizer(BaseTokenizer):
         return super().get_config() | {"definition": self.definition}
 
     def _configure_model(
-        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
-    ) -> Sequence[tuple[str, float]]:
-        """Sets the options of the op's `model`, and builds the pipeline.
-
-        Returns:
-            The piece and score of each subword. An empty piece never matches.
-        """
+        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: ModelProto
+    ) -> None:
+        """Sets the options and the pieces of the op's `model`, and builds the pipeline."""
         raise NotImplementedError
 
     def _decode_vocabulary(self) -> list[str]:
@@ -106,8 +102,11 @@ class SentencePieceTokenizer(BaseTokenizer):
     def _create_subword_definition(self) -> Definition:
         return json.loads(self.definition)
 
-    def _add_pieces(self, model: Any, pieces: Sequence[tuple[str, float]]) -> None:
-        """Adds a piece for every token to `model`, so that the op's ids are the tokenizer's."""
+    def _add_pieces(self, model: ModelProto, pieces: Sequence[tuple[str, float]]) -> None:
+        """Adds a piece for every token to `model`, so that the op's ids are the tokenizer's.
+
+        `pieces` has the text and score of each subword. An empty piece never matches.
+        """
         ids = {piece: index for index, (piece, _) in enumerate(pieces) if piece}
         reserved = set(self.special_tokens.values())
         for index, token in enumerate(self.vocabulary):

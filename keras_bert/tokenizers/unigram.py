@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -38,8 +38,8 @@ class UnigramTokenizer(SentencePieceTokenizer):
     """Splits each word into its most probable pieces. See `SentencePieceTokenizer`."""
 
     def _configure_model(
-        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
-    ) -> Sequence[tuple[str, float]]:
+        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: ModelProto
+    ) -> None:
         for step in normalizer_steps:
             if step["type"] == "Precompiled":
                 charsmap = base64.b64decode(step["precompiled_charsmap"] or "")
@@ -55,7 +55,8 @@ class UnigramTokenizer(SentencePieceTokenizer):
         self._pre_tokenizer = PreTokenizer()
         self._build_pipeline(normalizers)
         entries = definition["model"]["vocab"]
-        return [(token, round(score * _SCORE_SCALE) / _SCORE_SCALE) for token, score in entries]
+        pieces = [(token, round(score * _SCORE_SCALE) / _SCORE_SCALE) for token, score in entries]
+        self._add_pieces(model, pieces)
 
     def _composes_in_model(self) -> bool:
         return True
@@ -69,10 +70,12 @@ class UnigramTokenizer(SentencePieceTokenizer):
 
     def _encode_subwords(self, texts: tf.Tensor, with_offsets: bool) -> Tokens:
         words = self._pre_tokenizer.split_words(texts)
+        distinct_words, indices = tf.unique(words.values)  # The op is slow.
         if with_offsets:
-            ids, starts, ends = self._op.tokenize_with_offsets(words.values)
+            columns = self._op.tokenize_with_offsets(distinct_words)
+            ids, starts, ends = (tf.gather(rows, indices) for rows in columns)
         else:
-            ids = self._op.tokenize(words.values)
+            ids = tf.gather(self._op.tokenize(distinct_words), indices)
         word_splits = tf.cast(ids.row_splits, tf.int32)
         text_splits = tf.gather(word_splits, words.row_splits)
         tokens = Tokens(ids.values, None, None, text_splits[1:] - text_splits[:-1])
