@@ -15,6 +15,7 @@ from keras_bert.serving import errors
 from keras_bert.serving.config import ServerConfig
 from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.tensors import Arrays, Outputs, PaddedOutput
+from keras_bert.utils.batching import batch_by_size
 
 # Takes a signature name, its inputs, the output names and a `before_micro_batch` callback.
 RunFunction = Callable[[str, Arrays, Sequence[str], Callable[[int], None] | None], Arrays]
@@ -146,15 +147,9 @@ def _partition_rows(row_tokens: Sequence[int], config: ServerConfig) -> list[lis
     The longest rows usually have the widest outputs, so the first chunk determines the reply's
     size, and rows of similar length need little padding.
     """
-    chunks: list[list[int]] = []
-    remaining_tokens = -1
-    for row in sorted(range(len(row_tokens)), key=row_tokens.__getitem__, reverse=True):
-        if row_tokens[row] > remaining_tokens or len(chunks[-1]) == config.max_batch_size:
-            chunks.append([])
-            remaining_tokens = config.max_batch_tokens
-        chunks[-1].append(row)
-        remaining_tokens -= row_tokens[row]
-    return chunks
+    get_size = row_tokens.__getitem__
+    rows = sorted(range(len(row_tokens)), key=get_size, reverse=True)
+    return list(batch_by_size(rows, get_size, config.max_batch_tokens, config.max_batch_size))
 
 
 def _count_string_bytes(array: np.ndarray) -> int:

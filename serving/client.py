@@ -21,6 +21,7 @@ from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts
 from keras_bert.inference.reranking import RerankMixin
 from keras_bert.serving import messages
 from keras_bert.serving.tensors import Arrays, read_tensor, write_tensor
+from keras_bert.utils.batching import batch_by_size
 from keras_bert.utils.errors import InputError
 
 # The input bytes per request. BERT-Base processes this much text in seconds on two cores.
@@ -183,16 +184,10 @@ class Client(RerankMixin, SimilarityMixin):
         self.close()
 
     def _split_rows(self, inputs: Arrays) -> Iterator[Arrays]:
-        row_sizes = [sum(map(_count_bytes, row)) for row in zip(*inputs.values(), strict=True)]
-        starts: list[int] = []
-        remaining_bytes = -1
-        for row, size in enumerate(row_sizes):
-            if size > remaining_bytes or row - starts[-1] >= self._batch_size:
-                starts.append(row)
-                remaining_bytes = _MAX_REQUEST_BYTES
-            remaining_bytes -= size
-        for start, end in itertools.pairwise([*starts, len(row_sizes)]):
-            yield {name: array[start:end] for name, array in inputs.items()}
+        sizes = [sum(map(_count_bytes, row)) for row in zip(*inputs.values(), strict=True)]
+        limits = _MAX_REQUEST_BYTES, self._batch_size
+        for rows in batch_by_size(range(len(sizes)), sizes.__getitem__, *limits):
+            yield {name: array[rows] for name, array in inputs.items()}
 
     def _predict_with_metadata(
         self, signature: str, inputs: Arrays

@@ -9,6 +9,7 @@ import scipy.special
 from tensorflow_serving.apis import model_pb2
 
 from keras_bert.inference import embedding_options, model_metadata
+from keras_bert.inference.capabilities import EMBED
 from keras_bert.serving.errors import (
     EmptyInputError,
     InvalidArgumentError,
@@ -17,12 +18,11 @@ from keras_bert.serving.errors import (
 )
 from keras_bert.serving.model_registry import ModelRegistry
 from keras_bert.serving.request_context import RequestContext
-from keras_bert.serving.servable import Servable
+from keras_bert.serving.servable import SPECIAL_TOKEN_COUNT, Servable
 from keras_bert.serving.tensors import Arrays, Output
 
 # A text, a list of texts, a list of token ids, or a list of such lists.
 EmbeddingInput = str | list[str | int | list[int]]
-_SPECIAL_TOKEN_COUNT = 2
 
 
 class Embeddings(NamedTuple):
@@ -45,9 +45,7 @@ class Ranking(NamedTuple):
 def is_embedder(servable: Servable) -> bool:
     """Returns whether `servable` pools a text into one vector."""
     metadata = servable.metadata
-    return bool(
-        metadata and "embedding" in metadata.output_schema and "pooling" in metadata.settings
-    )
+    return bool(metadata and EMBED in metadata.capabilities and "pooling" in metadata.settings)
 
 
 def is_classifier(servable: Servable) -> bool:
@@ -116,10 +114,10 @@ async def compute_embeddings(
         raise ModelTypeError(f"The model {servable.name} gives no embeddings.")
     assert servable.metadata
     signature, inputs = await _build_inputs(servable, context, values, prompt_name)
-    width = servable.signatures[signature].outputs["embedding"].tensor_shape.dim[1].size
-    if dimensions is not None and not 1 <= dimensions <= width:
+    size = servable.signatures[signature].outputs["embedding"].tensor_shape.dim[1].size
+    if dimensions is not None and not 1 <= dimensions <= size:
         raise InvalidArgumentError(
-            f"`dimensions` must be between 1 and {width}; received {dimensions}."
+            f"`dimensions` must be between 1 and {size}; received {dimensions}."
         )
     if normalize is None:
         normalize = dimensions is not None and servable.metadata.settings["normalize"]
@@ -128,7 +126,7 @@ async def compute_embeddings(
     def finalize_embeddings() -> Embeddings:
         vectors = np.ascontiguousarray(outputs["embedding"][:][:, :dimensions])
         if normalize:
-            vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+            vectors = embedding_options.normalize_rows(vectors)
         return Embeddings(vectors, outputs["truncated"][:], inputs)
 
     return await context.offload(finalize_embeddings)
@@ -164,7 +162,7 @@ async def count_input_tokens(
     """Returns the number of tokens in an embedder's `inputs`, with prompts and after truncation."""
     assert servable.metadata
     if "count" in inputs:
-        return sum_token_counts(inputs["count"] + _SPECIAL_TOKEN_COUNT, servable.metadata)
+        return sum_token_counts(inputs["count"] + SPECIAL_TOKEN_COUNT, servable.metadata)
     prompt = embedding_options.get_prompt(servable.metadata.settings, prompt_name).encode()
     texts = await context.offload(lambda: np.array([prompt + x for x in inputs["text"]], object))
     return sum_token_counts(await _count_text_tokens(servable, context, texts), servable.metadata)
@@ -188,7 +186,7 @@ async def truncate_texts(
         return results  # `rank_texts` rejects the request.
     servable.check_text_count(len(texts))
     encoded = await context.offload(model_metadata.encode_text_batch, texts, "texts")
-    counts = await _count_text_tokens(servable, context, encoded) - _SPECIAL_TOKEN_COUNT
+    counts = await _count_text_tokens(servable, context, encoded) - SPECIAL_TOKEN_COUNT
     # Offsets are padded to the longest text of a call, so each call has texts of similar length.
     magnitudes = np.where(counts > max_tokens, np.frexp(counts)[1], 0)
     for magnitude in set(magnitudes.tolist()) - {0}:
@@ -196,11 +194,11 @@ async def truncate_texts(
         inputs = {"text": encoded[indices]}
         outputs = await servable.run(context, "tokenize", inputs, ["ends"], api=None)
 
-        def cut_texts(indices: np.ndarray, ends: Output) -> None:
+        def truncate_rows(indices: np.ndarray, ends: Output) -> None:
             for row, index in enumerate(indices):  # Column 0 is the first special token.
                 results[index] = texts[index][: ends[row : row + 1][0, max_tokens]]
 
-        await context.offload(cut_texts, indices, outputs["ends"])
+        await context.offload(truncate_rows, indices, outputs["ends"])
     return results
 
 
@@ -248,14 +246,15 @@ def _pad_token_ids(
 ) -> Arrays:
     """Returns `token_ids` and `count`. `special_ids` must enclose each of `rows`."""
     assert servable.metadata
-    width = max(map(len, rows))
-    byte_count = len(rows) * width * np.int32().itemsize
+    max_length = max(map(len, rows))
+    byte_count = len(rows) * max_length * np.int32().itemsize
     if byte_count > (limit := servable.config.max_request_bytes):
         raise LimitExceededError(
             f"The padded token ids exceed {limit} bytes (--max_request_bytes)."
         )
     context.reservation.add(byte_count)
-    token_ids, counts = np.zeros((len(rows), width), np.int32), np.zeros(len(rows), np.int32)
+    token_ids = np.zeros((len(rows), max_length), np.int32)
+    counts = np.zeros(len(rows), np.int32)
     vocabulary_size = servable.metadata.settings["vocab_size"]
     for index, row in enumerate(rows):
         # Another tokenizer's ids are often inside the vocabulary, but lack the special tokens.
@@ -267,7 +266,7 @@ def _pad_token_ids(
                 f"{vocabulary_size}. Send text instead; in LangChain's OpenAIEmbeddings, set "
                 "check_embedding_ctx_length=False."
             )
-        counts[index] = count = len(row) - _SPECIAL_TOKEN_COUNT
+        counts[index] = count = len(row) - SPECIAL_TOKEN_COUNT
         token_ids[index, :count] = np.fromiter(itertools.islice(row, 1, count + 1), np.int32)
     return {"token_ids": token_ids, "count": counts}
 

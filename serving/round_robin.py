@@ -51,14 +51,14 @@ class RoundRobinScheduler:
             self._condition.wait_for(lambda: not self._tasks)
 
     def _check_admission(self, task: BatchTask) -> None:
-        active_tasks = [other for other in self._tasks if not other.future.done()]
+        active_tasks = [active_task for active_task in self._tasks if not active_task.future.done()]
         if len(active_tasks) >= self._config.max_enqueued_batches:
             raise errors.OverloadedError("the long requests have reached --max_enqueued_batches")
         if len(active_tasks) >= self._config.num_batch_threads:
             # With equal time slices, another task delays `task` by at most the cost of `task`.
             costs: collections.Counter[str] = collections.Counter()
-            for other in active_tasks:
-                costs[other.signature] += min(other.remaining_cost, task.remaining_cost)
+            for active_task in active_tasks:
+                costs[active_task.signature] += min(active_task.remaining_cost, task.remaining_cost)
             self._estimator.check_delay(costs, task.deadline)
 
     def _notify_tasks(self) -> None:
@@ -89,21 +89,21 @@ class RoundRobinScheduler:
             task.output_names,
             (lambda _: self._wait_for_time_slice(task, requeue=True)) if is_oversized else None,
         )
-        if not is_oversized:  # Otherwise the duration includes other tasks' time slices.
+        if not is_oversized:  # Otherwise the duration includes active_task tasks' time slices.
             seconds = time.monotonic() - start_time
             self._estimator.record_batch(task.signature, seconds, token_count, cost)
         task.add_chunk_outputs(outputs)
 
     def _wait_for_time_slice(self, task: BatchTask, requeue: bool) -> None:
         """Blocks until `task` may run. With `requeue`, the tasks that are waiting run first."""
-        slot_count = self._config.num_batch_threads
+        thread_count = self._config.num_batch_threads
         with self._condition:
-            if requeue and len(self._tasks) > slot_count:
+            if requeue and len(self._tasks) > thread_count:
                 self._tasks.remove(task)
                 self._tasks.append(task)
                 self._condition.notify_all()
             self._condition.wait_for(
-                lambda: task in self._tasks[:slot_count] or task.future.done(),
+                lambda: task in self._tasks[:thread_count] or task.future.done(),
                 min(task.deadline - time.monotonic(), threading.TIMEOUT_MAX),
             )
         self._before_time_slice()

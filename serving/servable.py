@@ -26,7 +26,7 @@ from keras_bert.serving.request_context import RequestContext
 from keras_bert.serving.tensors import Arrays, Outputs
 
 _BYTES_PER_TOKEN = 4
-_SPECIAL_TOKEN_COUNT = 2
+SPECIAL_TOKEN_COUNT = 2
 # The memory that a text longer than a batch holds between its time slices, per estimated token.
 _WORKING_BYTES_PER_TOKEN = 128
 _MICRO_BATCHES_PER_BATCH = 2
@@ -165,17 +165,18 @@ class Servable:
         """Checks the text limits, and estimates the tokens in each row of `inputs` from bytes."""
         strings = {name: array for name, array in inputs.items() if array.dtype == object}
         # A string input with several columns, such as choices, yields a sequence per column.
-        widths = [math.prod(array.shape[1:]) or 1 for array in (strings or inputs).values()]
-        self.check_text_count(row_count * (max(widths) if strings else 1))
+        column_counts = [math.prod(array.shape[1:]) or 1 for array in (strings or inputs).values()]
+        max_columns = max(column_counts)
+        self.check_text_count(row_count * (max_columns if strings else 1))
         if not strings or not row_count:
-            return [max(widths)] * row_count  # The inputs are token ids.
-        row_tokens = [_SPECIAL_TOKEN_COUNT * max(widths)] * row_count
-        for (name, array), width in zip(strings.items(), widths, strict=True):
+            return [max_columns] * row_count  # The inputs are token ids.
+        row_tokens = [SPECIAL_TOKEN_COUNT * max_columns] * row_count
+        for (name, array), column_count in zip(strings.items(), column_counts, strict=True):
             for row, texts in enumerate(array.reshape(row_count, -1).tolist()):
                 byte_count = sum(map(len, texts))
                 if byte_count > self.config.max_text_characters:
                     self._check_text_lengths(texts, f"{name}[{row}]")
-                row_tokens[row] += byte_count * max(widths) // width // _BYTES_PER_TOKEN
+                row_tokens[row] += byte_count * max_columns // column_count // _BYTES_PER_TOKEN
         return row_tokens
 
     def _check_text_lengths(self, texts: Sequence[bytes], location: str) -> None:

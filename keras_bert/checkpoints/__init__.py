@@ -95,7 +95,7 @@ def read_keras_file(path: str) -> keras.Model:
 
 
 def _resolve_training_run(name: str) -> str:
-    """Maps the output directory of an unfinished run to the model of its last checkpoint."""
+    """Returns the model of the last checkpoint if `name` is an unfinished run, or else `name`."""
     state_path = os.path.join(name, "checkpoints", "run.json")
     if not gfile.isdir(name) or _is_model_directory(name) or not gfile.exists(state_path):
         return name

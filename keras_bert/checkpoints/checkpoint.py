@@ -57,5 +57,5 @@ class Checkpoint:
         return self.config.get("max_position_embeddings", 512) - self.position_offset
 
     def describe_key(self, key: str) -> str:
-        """Returns the key of a weight as the user's files spell it, for messages."""
+        """Returns the weight `key` as the user's files spell it, for messages."""
         return key

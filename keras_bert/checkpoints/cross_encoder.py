@@ -13,7 +13,6 @@ _TORCH_CLASSES = {
     "sigmoid": "torch.nn.modules.activation.Sigmoid",
     "tanh": "torch.nn.modules.activation.Tanh",
 }
-_MODEL_FILE = "config_sentence_transformers.json"
 _LEGACY_KEY = "sbert_ce_default_activation_function"
 
 
@@ -36,7 +35,7 @@ def write_prompt(checkpoint: Checkpoint, prompt: str) -> None:
 def read_activation(checkpoint: Checkpoint) -> str | None:
     """Returns `identity`, `sigmoid` or `tanh`, or None if `checkpoint` names no activation."""
     path = (
-        checkpoint.json_files.get(_MODEL_FILE, {}).get("activation_fn")
+        checkpoint.json_files.get(sentence_transformers.MODEL_FILE, {}).get("activation_fn")
         or checkpoint.config.get("sentence_transformers", {}).get("activation_fn")
         or checkpoint.config.get(_LEGACY_KEY)
     )

@@ -69,5 +69,5 @@ def download(name: str, revision: str | None = None, weights: bool = True) -> st
 
 
 def get_commit(directory: str) -> str:
-    """Returns the commit of a directory that `download` returned."""
+    """Returns the commit of a `directory` that `download` returned."""
     return os.path.basename(directory)

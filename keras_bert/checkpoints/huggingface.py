@@ -167,7 +167,7 @@ def _write_files(directory: str, contents: dict[str, bytes]) -> None:
 
 
 def _list_modules(json_files: dict[str, Any]) -> list[str]:
-    """Returns the subdirectories that may hold a module, relative to the model directory."""
+    """Returns the relative paths of the modules that a model with `json_files` may have."""
     paths = [module["path"] for module in json_files.get("modules.json", []) if module["path"]]
     return [*paths, EXIT_HEADS_DIRECTORY]
 

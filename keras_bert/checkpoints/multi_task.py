@@ -18,7 +18,7 @@ _MODULE_SEPARATOR = "/"
 
 
 def list_task_names(checkpoint: Checkpoint) -> list[str]:
-    """Returns the names of a multi-task checkpoint's tasks, or none for any other checkpoint."""
+    """Returns the task names in `checkpoint`, which has none unless it is multi-task."""
     return list(checkpoint.config.get(_CONFIG_KEY, ()))
 
 

@@ -13,14 +13,14 @@ from keras_bert.checkpoints.sentence_transformers_keys import (
 from keras_bert.checkpoints.tokenizer_definition import make_unsupported_error
 from keras_bert.utils.errors import InputError
 
-_MODEL_FILE = "config_sentence_transformers.json"
+MODEL_FILE = "config_sentence_transformers.json"
 _TRANSFORMER_FILE = "sentence_bert_config.json"
 # sentence-transformers reads the first of these that exists.
 _TRANSFORMER_FILES = [
     f"sentence_{name}_config.json"
     for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
-JSON_FILES = ("modules.json", _MODEL_FILE, *_TRANSFORMER_FILES)
+JSON_FILES = ("modules.json", MODEL_FILE, *_TRANSFORMER_FILES)
 
 POOLER = "pooler"  # The pooling of a model that returns the encoder's `pooler_output`.
 # The PyTorch class of each supported activation, by its name in `keras.activations`.
@@ -40,7 +40,7 @@ _TRANSFORMER_OUTPUTS = {
 
 
 def get_transformer_config(json_files: dict[str, Any]) -> dict[str, Any]:
-    """Returns the config of the Transformer module, which is empty without a `modules.json`."""
+    """Returns the Transformer module's config in `json_files`; empty without `modules.json`."""
     if "modules.json" not in json_files:
         return {}
     config = dict(next(filter(None, map(json_files.get, _TRANSFORMER_FILES)), {}))
@@ -50,14 +50,14 @@ def get_transformer_config(json_files: dict[str, Any]) -> dict[str, Any]:
 
 
 def list_dense_paths(json_files: dict[str, Any]) -> list[str]:
-    """Returns the subdirectory of each Dense module, in order."""
+    """Returns the subdirectory of each Dense module in `json_files`, in order."""
     modules = json_files.get("modules.json", [])
     return [module["path"] for module in modules if _get_module_type(module) == "Dense"]
 
 
 def is_cross_encoder(json_files: dict[str, Any]) -> bool:
     """Returns whether `json_files` describe the modules of a `CrossEncoder`."""
-    model_type = json_files.get(_MODEL_FILE, {}).get("model_type")
+    model_type = json_files.get(MODEL_FILE, {}).get("model_type")
     return "modules.json" in json_files and model_type == "CrossEncoder"
 
 
@@ -90,13 +90,13 @@ def read_cross_encoder_settings(name: str, json_files: dict[str, Any]) -> dict[s
     """
     if not is_cross_encoder(json_files):
         return {}
-    config = json_files[_MODEL_FILE]
+    config = json_files[MODEL_FILE]
     try:
-        check_model_keys("CrossEncoder", _MODEL_FILE, config)
+        check_model_keys("CrossEncoder", MODEL_FILE, config)
         settings = _read_transformer_config(json_files, "sequence-classification")
         prompts, prompt_name = config.get("prompts") or {}, config.get("default_prompt_name")
         if prompt_name is not None and prompt_name not in prompts:
-            raise make_unsupported_error(_MODEL_FILE, "default_prompt_name", prompt_name)
+            raise make_unsupported_error(MODEL_FILE, "default_prompt_name", prompt_name)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     return settings | ({"prompt": prompts[prompt_name]} if prompts.get(prompt_name) else {})
@@ -113,7 +113,7 @@ def create_cross_encoder_files(prompt: str) -> dict[str, Any]:
             "modality_config": _create_modality_config(output_name),
             "module_output_name": feature_name,
         },
-        _MODEL_FILE: {
+        MODEL_FILE: {
             "model_type": "CrossEncoder",
             "prompts": {"default": prompt},
             "default_prompt_name": "default",
@@ -131,15 +131,15 @@ def read_settings(name: str, json_files: dict[str, Any]) -> dict[str, Any]:
     Raises:
         InputError: If a setting changes the vectors and is not implemented.
     """
-    config = json_files.get(_MODEL_FILE, {})
+    config = json_files.get(MODEL_FILE, {})
     model_type = config.get("model_type", "SentenceTransformer")
     # sentence-transformers applies mean pooling to the encoder of both.
     if "modules.json" not in json_files or is_cross_encoder(json_files):
         return {}
     try:
         if model_type != "SentenceTransformer":
-            raise make_unsupported_error(_MODEL_FILE, "model_type", model_type)
-        check_model_keys(model_type, _MODEL_FILE, config)
+            raise make_unsupported_error(MODEL_FILE, "model_type", model_type)
+        check_model_keys(model_type, MODEL_FILE, config)
         settings = _read_transformer_config(json_files, "feature-extraction")
         settings |= _read_modules(json_files, has_pooler=settings.get("pooling") == POOLER)
     except InputError as error:
@@ -194,7 +194,7 @@ def create_files(settings: dict[str, Any], hidden_size: int, max_length: int) ->
     files: dict[str, Any] = {
         "modules.json": [],
         _TRANSFORMER_FILE: transformer,
-        _MODEL_FILE: model_config,
+        MODEL_FILE: model_config,
     }
     for index, (module_type, module_config) in enumerate(modules):
         files["modules.json"].append(entry := _create_module_entry(index, module_type))
@@ -210,7 +210,7 @@ def _create_module_entry(index: int, module_type: str) -> dict[str, Any]:
 
 
 def _get_module_type(module: dict[str, Any]) -> str:
-    """Returns the class name of a module of sentence-transformers, or another's full name."""
+    """Returns the class name of a built-in `module`, or the full name of a custom one."""
     is_built_in = module["type"].startswith("sentence_transformers.")
     return module["type"].rpartition(".")[2] if is_built_in else module["type"]
 
@@ -220,7 +220,7 @@ def _create_modality_config(output_name: str) -> dict[str, Any]:
 
 
 def _read_transformer_config(json_files: dict[str, Any], expected_task: str) -> dict[str, Any]:
-    """Returns the `max_length` and `pooling` that the Transformer module's config sets."""
+    """Returns the `max_length` and `pooling` of a Transformer module for `expected_task`."""
     config = get_transformer_config(json_files)
     check_keys("Transformer", _TRANSFORMER_FILE, config)
     if (task := config.get("transformer_task", expected_task)) != expected_task:
@@ -256,7 +256,7 @@ def _read_transformer_config(json_files: dict[str, Any], expected_task: str) -> 
 
 
 def _read_modules(json_files: dict[str, Any], has_pooler: bool) -> dict[str, Any]:
-    """Returns the settings of the modules: Transformer, Pooling, any Dense, optional Normalize."""
+    """Returns the settings of any Pooling, Dense and Normalize modules in `json_files`."""
     modules = json_files["modules.json"]
     module_types = [_get_module_type(module) for module in modules]
     expected = ["Transformer"] if has_pooler else ["Transformer", "Pooling"]

@@ -42,10 +42,6 @@ class ConfigKeys(NamedTuple):
     inert: tuple[str, ...] = ()
     refused: tuple[str, ...] = ()
 
-    def list_all(self) -> set[str]:
-        """Returns the keys of all three kinds."""
-        return {*self.honored, *self.inert, *self.refused}
-
 
 # By the name of the class that saves the config.
 CONFIG_KEYS = {

@@ -45,7 +45,7 @@ class _GoogleCheckpoint(Checkpoint):
 def find_prefix(name: str) -> str | None:
     """Returns the checkpoint prefix that the directory or path `name` refers to, or None."""
     candidates = (name.removesuffix(".index"), os.path.join(name, "bert_model.ckpt"))
-    prefix = next((each for each in candidates if gfile.exists(f"{each}.index")), None)
+    prefix = next((path for path in candidates if gfile.exists(f"{path}.index")), None)
     if prefix is None and gfile.exists(os.path.join(name, "checkpoint")):
         return tf.train.latest_checkpoint(name)
     return prefix

@@ -59,7 +59,7 @@ def is_uncased(vocabulary: Sequence[str]) -> bool:
 
 
 def find_class_spec(model_config: dict[str, Any], config: dict[str, Any]) -> ClassSpec | None:
-    """Returns the spec of the class that `AutoTokenizer` selects, or None for a generic class."""
+    """Returns the class that `AutoTokenizer` selects for `config`, or None for a generic one."""
     model_type = model_config.get("model_type", "bert")
     default = next((spec for spec in _CLASSES.values() if model_type in spec.model_types), None)
     class_name = config.get("tokenizer_class") or model_config.get("tokenizer_class")
@@ -75,7 +75,7 @@ def find_class_spec(model_config: dict[str, Any], config: dict[str, Any]) -> Cla
 
 
 def get_default_tokens(spec: ClassSpec) -> dict[str, Any]:
-    """Returns the default special tokens of a class, as keys of `tokenizer_config.json`."""
+    """Returns the default special tokens of `spec`, as keys of `tokenizer_config.json`."""
     tokens = spec.special_tokens
     defaults: dict[str, Any] = {f"{role}_token": token for role, token in tokens.items()}
     if spec.template_roles == ("bos", "eos"):

@@ -68,7 +68,7 @@ class Template(NamedTuple):
 
 
 def get_model_type(definition: Definition) -> str:
-    """Returns the subword model's type, which files of early `tokenizers` releases omit."""
+    """Returns the subword model's type, which a `definition` from an early release omits."""
     model = definition["model"]
     if "merges" in model:
         return "BPE"
@@ -76,7 +76,7 @@ def get_model_type(definition: Definition) -> str:
 
 
 def get_vocabulary(definition: Definition) -> list[str]:
-    """Returns the subword model's tokens, ordered by id. An unused id has an empty token."""
+    """Returns the subword tokens of `definition` by id. An unused id has an empty token."""
     entries = definition["model"]["vocab"]
     if isinstance(entries, list):
         return [token for token, _ in entries]
@@ -101,11 +101,11 @@ def serialize_added_tokens(
 
 
 def list_steps(section: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """Flattens a `normalizer`, `pre_tokenizer` or `post_processor` entry into a list of steps."""
+    """Returns the steps of `section`: a `normalizer`, `pre_tokenizer` or `post_processor`."""
     if section is None or section["type"] != "Sequence":
         return [section] if section else []
-    parts = section.get("normalizers") or section.get("pretokenizers") or section.get("processors")
-    return [step for part in parts or [] for step in list_steps(part)]
+    keys = ("normalizers", "pretokenizers", "processors")
+    return [step for key in keys for child in section.get(key) or [] for step in list_steps(child)]
 
 
 def join_normalizer_steps(steps: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
@@ -116,7 +116,7 @@ def join_normalizer_steps(steps: Sequence[dict[str, Any]]) -> dict[str, Any] | N
 
 
 def create_albert_steps(lower_case: bool, keep_accents: bool) -> list[dict[str, Any]]:
-    """Returns the normalizer steps of `AlbertTokenizer` that precede its character map."""
+    """Returns `AlbertTokenizer`'s normalizer steps for `lower_case` and `keep_accents`."""
     step_types = ([] if keep_accents else ["NFKD", "StripAccents"]) + ["Lowercase"] * lower_case
     return [*QUOTE_STEPS, *({"type": step_type} for step_type in step_types)]
 
@@ -128,7 +128,7 @@ def create_wordpiece_definition(
     strip_accents: bool | None,
     split_ideographs: bool,
 ) -> Definition:
-    """Returns the definition of BERT's tokenizer, without added tokens or a template."""
+    """Returns BERT's definition for `vocabulary`, without added tokens or a template."""
     return {
         "version": "1.0",
         "added_tokens": [],
@@ -177,7 +177,7 @@ def create_post_processor(template: Template, cls_id: int, sep_id: int) -> dict[
 
 
 def read_template(definition: Definition) -> tuple[Template, list[int]]:
-    """Returns the template of the `post_processor`, and the ids of its two special tokens.
+    """Returns the template of `definition`, and the ids of its two special tokens.
 
     Raises:
         InputError: If no `Template` describes the `post_processor`.
@@ -202,7 +202,7 @@ def read_template(definition: Definition) -> tuple[Template, list[int]]:
 
 
 def check_steps(definition: Definition) -> None:
-    """Raises an `InputError` that names the first setting that the graph does not implement."""
+    """Raises an `InputError` that names the first unsupported setting in `definition`."""
     model_type = get_model_type(definition)
     if model_type not in _MODEL_SETTINGS:
         raise make_unsupported_error("tokenizer.json", "model.type", model_type)

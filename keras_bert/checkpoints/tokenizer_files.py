@@ -27,7 +27,7 @@ ALL_FILES = (
 
 
 def read_vocabulary(path: str | os.PathLike[str]) -> list[str]:
-    """Returns the tokens of a `vocab.txt`, which has one token per line."""
+    """Returns the tokens of the `vocab.txt` at `path`, which has one token per line."""
     if not gfile.exists(path):
         raise InputError(f"There is no vocabulary file {path}.")
     with gfile.GFile(path, "rb") as file:
@@ -73,7 +73,7 @@ def load_vocabulary(directory: str, name: str, json_files: dict[str, Any]) -> li
 
 
 def create_vocabulary_files(json_files: dict[str, Any], vocabulary: list[str]) -> dict[str, bytes]:
-    """Returns the tokenizer's files that are not JSON, by path."""
+    """Returns the files, by path, that store `vocabulary` beside `json_files`."""
     definition = json_files.get("tokenizer.json")
     if definition is not None and tokenizer_definition.get_model_type(definition) != "WordPiece":
         return {}

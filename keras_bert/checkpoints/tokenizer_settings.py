@@ -136,17 +136,15 @@ def _resolve_settings(json_files: dict[str, Any], vocabulary: Sequence[str]) -> 
 
 
 def _merge_configs(json_files: dict[str, Any]) -> dict[str, Any]:
-    """Returns `tokenizer_config.json`, updated from the files that override it."""
+    """Returns `tokenizer_config.json`, updated from the `json_files` that override it."""
     config = dict(json_files.get(CONFIG_FILE, {}))
     if "additional_special_tokens" in config and not config.get("extra_special_tokens"):
         config["extra_special_tokens"] = config.pop("additional_special_tokens")
     if "added_tokens_decoder" not in config:
         token_map = dict(json_files.get("special_tokens_map.json", {}))
         if isinstance(extra := token_map.get("extra_special_tokens"), list):
-            token_map["extra_special_tokens"] = [
-                *(config.get("extra_special_tokens") or ()),
-                *extra,
-            ]
+            configured = config.get("extra_special_tokens") or ()
+            token_map["extra_special_tokens"] = [*configured, *extra]
         config |= token_map
     overrides = sentence_transformers.get_transformer_config(json_files).get("processor_kwargs")
     return config | (overrides or {})
@@ -165,7 +163,7 @@ def _check_config(config: dict[str, Any], definition: Definition) -> None:
 
 
 def _check_generic_definition(definition: Definition) -> None:
-    """Refuses the pipelines that are supported only where a tokenizer class replaces them."""
+    """Refuses a `definition` that is supported only where a tokenizer class replaces it."""
     model_type = tokenizer_definition.get_model_type(definition)
     steps = list_steps(definition.get("normalizer"))
     pre_tokenizer = definition.get("pre_tokenizer")
@@ -181,7 +179,7 @@ def _check_generic_definition(definition: Definition) -> None:
 def _find_generic_special_tokens(
     config: dict[str, Any], definition: Definition, vocabulary: Sequence[str], template: Template
 ) -> dict[str, str]:
-    """Returns the token of each role. One that no file names is found by its default form."""
+    """Returns the token of each role. One that no file names is searched in `vocabulary`."""
     model = definition["model"]
     tokens = {"cls": template.cls_token, "sep": template.sep_token}
     if model.get("unk_id") is not None:
@@ -199,7 +197,7 @@ def _find_generic_special_tokens(
 def _collect_added_tokens(
     json_files: dict[str, Any], config: dict[str, Any], vocabulary: Sequence[str], is_generic: bool
 ) -> list[AddedToken]:
-    """Returns the added tokens of all files, in the order in which they receive ids."""
+    """Returns the added tokens of all `json_files`, in the order in which they receive ids."""
     extra = config.get("extra_special_tokens")
     named = [config.get(key) for key in _SPECIAL_TOKEN_KEYS]
     named += [

@@ -47,19 +47,19 @@ _DELIMITER = re.compile("[\t;,|]")
 
 
 def normalize_name(name: str) -> str:
-    """Removes case, punctuation and spaces: "Sentence_1 " becomes "sentence1"."""
+    """Removes case, punctuation and spaces from `name`: "Sentence_1 " becomes "sentence1"."""
     return _NON_ALPHANUMERIC.sub("", name.casefold())
 
 
 def get_requested_names(config: DataConfig) -> set[str]:
     """Returns the normalized names that the column fields of `config` may refer to."""
     selections = config.get_column_selections()
-    parts = (part.strip() for selection in selections for part in selection.split(","))
-    return {normalize_name(part) for part in parts if not part.isdecimal()} - {""}
+    names = (name.strip() for selection in selections for name in selection.split(","))
+    return {normalize_name(name) for name in names if not name.isdecimal()} - {""}
 
 
 def find_name_cells(cells: Sequence[str], config: DataConfig) -> list[int]:
-    """Returns the indices of the cells that contain a standard or requested column name."""
+    """Returns the indices of the `cells` with a standard column name, or one in `config`."""
     known_names = _STANDARD_NAMES | get_requested_names(config)
     return [
         index

@@ -76,16 +76,16 @@ class ColumnSelector:
         return self.record_selection(field, indices, required)
 
     def select_column(self, field: str, default_names: NameGroups = ()) -> int | None:
-        """Like `select_columns`, for an optional field that takes one column."""
+        """Like `select_columns`, for an optional `field` that takes one column."""
         indices = self.select_columns(field, default_names)
         return self._get_unique_index(field, indices) if indices else None
 
     def require_column(self, field: str, default_names: NameGroups) -> int:
-        """Like `select_columns`, for a required field that takes one column."""
+        """Like `select_columns`, for a required `field` that takes one column."""
         return self._get_unique_index(field, self.select_columns(field, default_names, True))
 
     def select_text_columns(self, pair_required: bool = False) -> tuple[list[int], list[int]]:
-        """Returns the columns of the text, and those of the second text (empty if it has none)."""
+        """Returns the columns of both texts. The second may be absent unless `pair_required`."""
         text = self.select_columns("text_column")
         pair = self.select_columns("text_pair_column")
         # `text_column` alone requests single texts, even from a file of pairs.
@@ -104,7 +104,7 @@ class ColumnSelector:
         )
 
     def select_label_columns(self, text_indices: Sequence[int], required: bool) -> list[int]:
-        """Returns the label column, or several 0/1 columns that each stand for one label."""
+        """Returns the label column, or a 0/1 column for each label, outside `text_indices`."""
         default_names = (*column_names.LABEL_NAMES, *column_names.LABEL_OBJECT_NAMES)
         indices = self.select_columns("label_column", default_names)
         indices = indices or self._infer_label_column(text_indices)
@@ -186,7 +186,7 @@ class ColumnSelector:
         return indices if len(indices) == 1 else []
 
     def _infer_label_column(self, text_indices: Sequence[int]) -> list[int]:
-        """Returns the only other sample column whose values repeat, if there is one."""
+        """Returns the only sample column outside `text_indices` whose values repeat, if any."""
         indices = [
             index
             for index, cells in enumerate(zip(*self._sample_rows, strict=False))

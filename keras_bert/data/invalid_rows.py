@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Protocol
 
 from keras_bert.data import streams
 from keras_bert.utils.errors import InputError
@@ -13,6 +13,11 @@ from keras_bert.utils.errors import InputError
 _MAX_REPORTED_ROWS = 3
 
 logger = logging.getLogger(__name__)
+
+
+class _Row(Protocol):
+    @property
+    def line(self) -> int: ...
 
 
 class InvalidRowError(InputError):
@@ -54,7 +59,7 @@ class InvalidRowLog:
         self.row_count += 1
         self._first_errors = sorted([*self._first_errors, (line, message)])[:_MAX_REPORTED_ROWS]
 
-    def convert_rows[T](self, rows: Iterable[Any], convert: Callable[[Any], T]) -> Iterator[T]:
+    def convert_rows[R: _Row, T](self, rows: Iterable[R], convert: Callable[[R], T]) -> Iterator[T]:
         """Yields `convert(row)` for each valid row, and records the others at `row.line`."""
         for row in rows:
             try:
@@ -78,7 +83,7 @@ class InvalidRowLog:
         self.report()
 
     def report(self, has_valid_rows: bool = True) -> None:
-        """Raises `InputError` if there are invalid rows, or logs them with `skip_invalid`."""
+        """Raises `InputError` for invalid rows. With `skip_invalid` and `has_valid_rows`, logs."""
         if not self.row_count:
             return
         details = "; ".join(

@@ -77,7 +77,7 @@ class LabelEncoder:
         return self._encode_rows(label_rows, label_indices, _generate_value_locations())
 
     def convert_values_to_labels(self, values: Any) -> list[label_syntax.Label]:
-        """Returns the `TextExample.label` of each item that `encode_values` takes."""
+        """Returns the `TextExample.label` of each of `values`, which `encode_values` describes."""
         targets = self.encode_values(values)
         if self.problem_type == SINGLE_LABEL:
             return [self.names[index] for index in targets]
@@ -94,10 +94,12 @@ class LabelEncoder:
         # Without a 0, the file might count from 1. Numeric names are never indices.
         if indices or "0" not in labels or any(map(label_syntax.is_number, self.names)):
             return indices
+        mapping = label_syntax.format_names(f"{i}={name}" for i, name in enumerate(self.names))
+        logger.info("Reading the labels as indices: %s", mapping)
         return self._get_positional_indices()
 
     def match_names(self, labels: Iterable[str]) -> dict[str, int]:
-        """Returns the index of each label that is a name, or an unambiguous variant of one."""
+        """Returns the index of each of `labels` that is a name, or an unambiguous variant."""
         exact = {name: index for index, name in enumerate(self.names)}
         by_key = {label_syntax.get_spelling_key(name): index for name, index in exact.items()}
         if len(by_key) < len(exact):
@@ -109,13 +111,10 @@ class LabelEncoder:
         name_indices = self.match_names(labels)
         if any(map(label_syntax.is_number, self.names)):
             return name_indices
-        indices = {str(index): index for index in range(len(self.names))}
         booleans = {"False": 0, "True": 1} if len(self.names) == 2 else {}
-        return indices | booleans | name_indices
+        return self._get_positional_indices() | booleans | name_indices
 
     def _get_positional_indices(self) -> dict[str, int]:
-        mapping = label_syntax.format_names(f"{i}={name}" for i, name in enumerate(self.names))
-        logger.info("Reading the labels as indices: %s", mapping)
         return {str(index): index for index in range(len(self.names))}
 
     def _encode_rows(
@@ -140,7 +139,7 @@ class LabelEncoder:
 
 
 def parse_numeric_labels(examples: Sequence[TextExample]) -> np.ndarray:
-    """Returns the labels as float64 `[len(examples)]`, for regression and for scored pairs."""
+    """Returns the labels of `examples` as float64, for regression and for scored pairs."""
     values = np.empty(len(examples))
     for index, example in enumerate(examples):
         labels = label_syntax.split_labels(example.label, is_multi_label=False)
@@ -153,7 +152,7 @@ def parse_numeric_labels(examples: Sequence[TextExample]) -> np.ndarray:
 
 
 def are_labels_fractions(examples: Iterable[TextExample]) -> bool:
-    """Returns whether every label is a number from 0 to 1."""
+    """Returns whether the label of each of `examples` is a number from 0 to 1."""
     return all(
         isinstance(label, str) and label_syntax.is_number(label) and 0 <= float(label) <= 1
         for label in {example.label for example in examples}

@@ -42,13 +42,13 @@ def is_missing_value(label: str) -> bool:
 
 
 def normalize_label(label: str) -> str:
-    """Converts "1.0", which spreadsheets and pandas write for the class 1, to "1"."""
+    """Converts a `label` such as "1.0", which spreadsheets and pandas write, to "1"."""
     match = _INTEGRAL_FLOAT.fullmatch(label)
     return match[1] if match else label
 
 
 def get_spelling_key(label: str) -> str:
-    """Returns a key that is equal for labels that differ only in case, spacing or invisibly."""
+    """Returns a key for `label` that ignores case, spacing and invisible characters."""
     text = unicodedata.normalize("NFKC", normalize_label(label)).casefold()
     text = re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text).replace("’", "'")
     return " ".join(text.split()).rstrip(".")
@@ -67,9 +67,9 @@ def find_spelling_errors(counts: collections.Counter[str]) -> dict[str, str]:
 def split_labels(label: Label, is_multi_label: bool = True) -> list[str]:
     """Returns the labels in a cell. A string is split at `,`, `;` and `|` if `is_multi_label`."""
     if isinstance(label, tuple):
-        return [normalize_label(part) for part in label]
-    parts = _LABEL_SEPARATOR.split(label or "") if is_multi_label else [label or ""]
-    return [normalize_label(part.strip()) for part in parts if part.strip()]
+        return [normalize_label(name) for name in label]
+    names = _LABEL_SEPARATOR.split(label or "") if is_multi_label else [label or ""]
+    return [normalize_label(name.strip()) for name in names if name.strip()]
 
 
 def split_label_rows(
@@ -84,12 +84,12 @@ def split_label_rows(
     """
     # Equal cells share one list.
     rows = list(map(functools.cache(lambda label: split_labels(label, is_multi_label)), labels))
-    width = len(names) or (len(rows[0]) if rows else 0)
-    if not is_multi_label or width < 2:
+    label_count = len(names) or (len(rows[0]) if rows else 0)
+    if not is_multi_label or label_count < 2:
         return rows
-    if not all(len(row) == width and set(row) <= {"0", "1"} for row in rows):
+    if not all(len(row) == label_count and set(row) <= {"0", "1"} for row in rows):
         return rows
-    names = names or [str(index) for index in range(width)]
+    names = names or [str(index) for index in range(label_count)]
     return [[name for name, flag in zip(names, row, strict=True) if flag == "1"] for row in rows]
 
 

@@ -57,9 +57,9 @@ class SpanLocator:
             units = [
                 unit
                 for unit in _CODECS
-                if (other := self._convert_span(start, end, unit))
-                and not self._splits_word(other)
-                and not (self.text[other[0]].isspace() or self.text[other[1] - 1].isspace())
+                if (candidate := self._convert_span(start, end, unit))
+                and not self._splits_word(candidate)
+                and not (self.text[candidate[0]].isspace() or self.text[candidate[1] - 1].isspace())
             ]
             if units:
                 raise InvalidRowError(
@@ -87,10 +87,12 @@ class SpanLocator:
         )
 
     def locate_item(self, item: Any) -> Span:
-        """Locates `[start, end]`, or an object with those keys and optionally its `text`."""
+        """Locates `item`: `[start, end]`, or an object with those keys and optionally `text`."""
         offsets, expected_text = item, None
         if isinstance(item, dict):
-            offsets = [item.get(key, item.get(other_key)) for key, other_key in _SPAN_KEYS]
+            offsets = [
+                item.get(key, item.get(alternative_key)) for key, alternative_key in _SPAN_KEYS
+            ]
             expected_text = convert_to_text(item.get("text")) or None
         if not isinstance(offsets, list | tuple) or len(offsets) != 2:
             raise InvalidRowError(f"expected the offsets [start, end]; received {str(item)[:60]}")
@@ -108,10 +110,10 @@ class SpanLocator:
             return self._words[offset][0] if offset < len(self._words) else None
         if unit not in _CODECS:
             return offset if offset <= len(self.text) else None
-        codec, width = _CODECS[unit]
-        prefix = self.text[:offset].encode(codec, "replace")[: offset * width]
+        codec, unit_bytes = _CODECS[unit]
+        prefix = self.text[:offset].encode(codec, "replace")[: offset * unit_bytes]
         try:
-            return len(prefix.decode(codec)) if len(prefix) == offset * width else None
+            return len(prefix.decode(codec)) if len(prefix) == offset * unit_bytes else None
         except UnicodeDecodeError:
             return None
 
@@ -136,7 +138,7 @@ class SpanLocator:
 
 
 def parse_offset(value: Any) -> int:
-    """Returns the integer in a cell. Any other value raises `InvalidRowError`."""
+    """Returns the integer in the cell `value`, or raises `InvalidRowError`."""
     try:
         return int(label_syntax.normalize_label((convert_to_text(value) or "").strip()))
     except ValueError:

@@ -114,7 +114,7 @@ def open_source(
         return
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(streams.open_binary(path))
-        decoded_lines: Any = streams.decode_lines(path, file, config.encoding)
+        decoded_lines = streams.decode_lines(path, file, config.encoding)
         stack.callback(decoded_lines.close)
         lines, preview = itertools.tee(decoded_lines)
         if path == streams.STANDARD_INPUT and file.isatty():

@@ -16,7 +16,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -47,14 +47,14 @@ _UTF16_HIGH_BYTES = re.compile(r"^\0[^\0]|[\0-\x06][^\0-\x06][\0-\x06]")
 
 
 def format_location(path: str, line: int) -> str:
-    """Returns the file and line for an error message, such as "train.csv, line 3"."""
+    """Returns `path` and `line` for an error message, such as "train.csv, line 3"."""
     has_rows = get_format_suffix(path) in (".parquet", ".xlsx") or os.path.isdir(path)
     unit = "row" if has_rows else "line"
     return f"{'standard input' if path == STANDARD_INPUT else path}, {unit} {line}"
 
 
 def get_format_suffix(path: str) -> str:
-    """Returns the lowercase suffix before any compression suffix: ".tsv" for "TRAIN.TSV.gz"."""
+    """Returns the lowercase suffix of `path` without compression: ".tsv" for "TRAIN.TSV.gz"."""
     name = PurePath(path.lower())
     return (name.with_suffix("") if name.suffix in _DECOMPRESSORS else name).suffix
 
@@ -89,7 +89,7 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[Line]:
         yield from decode_lines(path, file, encoding)
 
 
-def decode_lines(path: str, file: Any, encoding: str | None = None) -> Iterator[Line]:
+def decode_lines(path: str, file: Any, encoding: str | None = None) -> Generator[Line, None, None]:
     """Yields the numbered lines of a binary stream, with each line break as a line feed.
 
     Args:
@@ -110,7 +110,7 @@ def decode_lines(path: str, file: Any, encoding: str | None = None) -> Iterator[
             is_undecodable = not text.isascii() and SURROGATE.search(text)
             if is_undecodable or (line_number <= 2 and _UTF16_HIGH_BYTES.search(text[:1000])):
                 raise UnicodeError
-            # Concatenated files have a byte order mark at the start of each part.
+            # Concatenated files have a byte order mark at the start of each file.
             yield line_number, text.removeprefix("\ufeff")
             line_number += 1
     except UnicodeError:
@@ -169,7 +169,7 @@ def find_files(inputs: StrPath | Sequence[StrPath], exclude: Iterable[StrPath] =
 
 
 def find_dataset_files(path: str) -> list[str]:
-    """Returns `find_files(path)` for a directory or a glob pattern, and [] for a single file."""
+    """Returns the files of `path` if it is a directory or a glob pattern, and otherwise []."""
     is_pattern = glob.has_magic(path) and not _exists(path)
     return find_files(path) if is_pattern or _is_directory(path) else []
 
@@ -178,7 +178,7 @@ def _match_pattern(pattern: str) -> list[str]:
     if _exists(pattern):
         return [pattern]
     if "," in pattern:
-        return [path for part in pattern.split(",") if part for path in _match_pattern(part)]
+        return [path for item in pattern.split(",") if item for path in _match_pattern(item)]
     paths = []
     if is_remote(pattern):
         import tensorflow as tf

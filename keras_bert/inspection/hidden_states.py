@@ -19,7 +19,7 @@ _DEFAULT_LAYER_COUNT = 4
 def encode_texts(
     task: Task, texts: Sequence[str], pairs: Sequence[str | None] | None
 ) -> tuple[sequences.Sequences, tf.Tensor]:
-    """Returns the token sequences, and whether each was truncated. A pair of None is omitted."""
+    """Returns the sequences of `texts` and any of `pairs`, and whether each was truncated."""
     pairs = pairs or [None] * len(texts)
     return sequences.encode_and_truncate(
         task.tokenizer,

@@ -20,7 +20,7 @@ def compute_attention(
     dropout_rate: float,
     seed: tf.Tensor | None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the attention output and the probabilities before dropout."""
+    """Returns the weighted sums of `value`, and the weights before `dropout_rate` applies."""
     scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
     probabilities = tf.nn.softmax(scores + bias)
     return tf.matmul(dropout(probabilities, dropout_rate, seed), value), probabilities
@@ -69,7 +69,7 @@ def compute_chunked_attention(
     dropout_rate: float,
     seed: tf.Tensor | None,
 ) -> tf.Tensor:
-    """Attends to all keys, one chunk of queries at a time, so inference needs linear memory."""
+    """Attends to all of `key`, a chunk of `query` at a time, so inference needs linear memory."""
     sequence_ids = layout.input_mask[:, None]
 
     def compute_chunk(query_indices: tf.Tensor) -> tf.Tensor:
@@ -89,7 +89,7 @@ def compute_chunked_attention(
 
 
 def _partition_queries(row_length: tf.Tensor | int, max_block_size: int) -> tf.Tensor:
-    """Returns the column indices `[blocks, block_size]`; the last column repeats as padding."""
+    """Splits `row_length` indices into `[blocks, block_size]`, padded with the last index."""
     block_count = (row_length - 1) // max_block_size + 1
     block_size = (row_length - 1) // block_count + 1
     indices = tf.minimum(tf.range(block_count * block_size), row_length - 1)
@@ -97,7 +97,7 @@ def _partition_queries(row_length: tf.Tensor | int, max_block_size: int) -> tf.T
 
 
 def _concatenate_blocks(blocks: tf.Tensor, layout: PaddedLayout) -> tf.Tensor:
-    """Maps `[rows, heads, blocks, block_size, head_size]` to `[rows, heads, length, head_size]`."""
+    """Merges the axes 2 and 3 of `blocks`, `[rows, heads, blocks, block_size, head_size]`."""
     padded_length = tf.shape(blocks)[2] * tf.shape(blocks)[3]
     shape = [layout.row_count, blocks.shape[1], padded_length, blocks.shape[4]]
     return tf.reshape(blocks, shape)[:, :, : layout.row_length]

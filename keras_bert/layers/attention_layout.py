@@ -30,15 +30,15 @@ class PaddedLayout:
         return compute_mask_bias(sequence_ids[..., None], sequence_ids[:, :, None], self.dtype)
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
-        """Maps `[rows, length]` to `[tokens]`."""
+        """Maps `values` from `[rows, length]` to `[tokens]`."""
         return tf.reshape(values, [-1])
 
     def unflatten(self, values: tf.Tensor) -> tf.Tensor:
-        """Maps `[tokens, size]` to `[rows, length, size]`."""
+        """Maps `values` from `[tokens, size]` to `[rows, length, size]`."""
         return tf.reshape(values, [self.row_count, self.row_length, values.shape[1]])
 
     def get_token_indices(self, flat_indices: tf.Tensor) -> tf.Tensor:
-        """Maps indices of the form `row * length + column` to indices into `[tokens]`."""
+        """Maps `flat_indices`, each `row * length + column`, to indices into `[tokens]`."""
         return flat_indices
 
     def split_heads(self, values: tf.Tensor, head_count: int) -> list[tf.Tensor]:

@@ -3,26 +3,27 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 MASK_VALUE = -1e9
 _FLOAT16_MASK_VALUE = -3e4
 
 
-def compute_visibility(query_sequence_ids: Any, key_sequence_ids: Any) -> Any:
-    """Returns whether each query attends to each key, for tensors or NumPy arrays.
+def compute_visibility[T: (tf.Tensor, np.ndarray)](query_sequence_ids: T, key_sequence_ids: T) -> T:
+    """Returns whether each of `query_sequence_ids` attends to each of `key_sequence_ids`.
 
-    The arguments broadcast. Tokens of one text have equal sequence ids, and padding has 0. No query
-    attends to padding; a padding query attends to all texts of its row, as in transformers.
+    They are tensors or NumPy arrays, and broadcast. Padding has the id 0. No query attends to
+    padding; a padding query attends to all texts of its row, as in transformers.
     """
     is_same_text = (query_sequence_ids == key_sequence_ids) | (query_sequence_ids == 0)
     return is_same_text & (key_sequence_ids != 0)
 
 
 def compute_mask_bias(
-    query_sequence_ids: tf.Tensor, key_sequence_ids: tf.Tensor, dtype: Any
+    query_sequence_ids: tf.Tensor, key_sequence_ids: tf.Tensor, dtype: tf.DType | str
 ) -> tf.Tensor:
-    """Returns 0 where `compute_visibility` is true, and a large negative value elsewhere."""
+    """Returns 0 in `dtype` where `compute_visibility` is true, and the mask value elsewhere."""
     is_visible = compute_visibility(query_sequence_ids, key_sequence_ids)
     return tf.where(is_visible, tf.constant(0, dtype), tf.constant(_get_mask_value(dtype), dtype))
 
@@ -35,7 +36,7 @@ def apply_window(bias: tf.Tensor, offsets: tf.Tensor, radius: int) -> tf.Tensor:
     return tf.minimum(bias, tf.cast(is_outside * _get_mask_value(bias.dtype), bias.dtype))
 
 
-def _get_mask_value(dtype: Any) -> float:
+def _get_mask_value(dtype: tf.DType | str) -> float:
     return _FLOAT16_MASK_VALUE if dtype == tf.float16 else MASK_VALUE
 
 

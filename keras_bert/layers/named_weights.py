@@ -53,7 +53,7 @@ def get_named_weights(layer: keras.layers.Layer, prefix: str = "") -> list[Named
     """
     sublayers = compat.get_sublayers(layer)
     nested_ids = {id(variable) for sublayer in sublayers for variable in sublayer.weights}
-    adapter = next((each for each in sublayers if isinstance(each, LoRAAdapter)), None)
+    adapter = next((sublayer for sublayer in sublayers if isinstance(sublayer, LoRAAdapter)), None)
     weights = [
         NamedWeight(
             prefix + variable.name, variable, adapter if variable.name == "kernel" else None

@@ -14,7 +14,7 @@ _MAX_RELATIVE_DISTANCE = 128
 
 
 def skip_padding_positions(position_ids: tf.Tensor, is_padding: tf.Tensor) -> tf.Tensor:
-    """Renumbers `[rows, length]` positions as RoBERTa does: padding gets -1 and is not counted.
+    """Renumbers `position_ids` as RoBERTa does: -1, and not counted, where `is_padding`.
 
     This matters for padding on the left, and if the model's padding id is a token of the text.
     """
@@ -42,7 +42,7 @@ def compute_rotary_tables(
 
 
 def apply_rotary_embedding(values: tf.Tensor, cosines: tf.Tensor, sines: tf.Tensor) -> tf.Tensor:
-    """Rotates dimension `m` with `m + head_size / 2` of `[rows, heads, length, head_size]`."""
+    """Rotates each dimension `m` of the last axis of `values` with `m + head_size / 2`."""
     first, second = tf.split(tf.cast(values, tf.float32), 2, axis=3)
     rotated = tf.concat([first * cosines - second * sines, second * cosines + first * sines], 3)
     return tf.cast(rotated, values.dtype)

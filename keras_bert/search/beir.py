@@ -16,7 +16,7 @@ _RANKING_DEPTH, _CUTOFF = 100, 10
 
 
 def read_qrels(path: str) -> dict[str, dict[str, int]]:
-    """Returns the positive relevance grades in a qrels file, by query id and document id."""
+    """Returns the positive relevance grades in the file `path`, by query id and document id."""
     qrels: dict[str, dict[str, int]] = collections.defaultdict(dict)
     lines = ((number, line) for number, line in streams.read_lines(path) if line.strip())
     for row_index, (line_number, line) in enumerate(lines):

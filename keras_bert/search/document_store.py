@@ -106,7 +106,7 @@ class DocumentStore:
         return Document(*self._execute(query, (document_index + 1,)).fetchone())
 
     def read_passages(self, document_index: int) -> tuple[list[tuple[int, int]], np.ndarray]:
-        """Returns a document's passages as character spans and a `[passages, dimension]` array."""
+        """Returns the character spans and the vectors of the passages of `document_index`."""
         query = "SELECT start, end, vector FROM passages WHERE document = ?"
         rows = self._execute(query, (document_index + 1,)).fetchall()
         return [row[:2] for row in rows], _stack_vectors(rows)

@@ -33,7 +33,7 @@ class Document(Example):
 
 
 def join_title(title: str, text: str) -> str:
-    """Returns the text that models read, which is that of `text_column=title,text`."""
+    """Joins `title` and `text` into what models read, as `text_column=title,text` does."""
     return " ".join(filter(None, (title, text)))
 
 

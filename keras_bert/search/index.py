@@ -1,13 +1,14 @@
 """Answers queries from an index."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import faiss
 import numpy as np
 
 from keras_bert import tasks
+from keras_bert.inference.capabilities import ANSWER
 from keras_bert.inference.model_metadata import encode_text_batch
 from keras_bert.inference.prediction import Model
 from keras_bert.search import bm25, vector_index
@@ -90,7 +91,7 @@ class Index:
             raise InputError(f"`top_k` must be at least 1; received {top_k}.")
         texts = [text.decode(errors="replace") for text in encode_text_batch(queries, "queries")]
         hit_count = max(top_k, rerank_depth)
-        vectors: Any = [None] * len(texts)
+        vectors: Iterable[np.ndarray | None] = [None] * len(texts)
         if mode != "bm25" and texts:
             vectors = self.manifest.embed_texts(self.model, texts, "query")
         results = []
@@ -142,8 +143,8 @@ class Index:
             best = 0
         elif vector is None:
             texts = [document.text[start:end] for start, end in spans]
-            overlaps = [len({*terms} & {*other}) for other in self._analyzer.extract_terms(texts)]
-            best = int(np.argmax(overlaps))
+            term_lists = self._analyzer.extract_terms(texts)
+            best = int(np.argmax([len({*terms} & {*term_list}) for term_list in term_lists]))
         else:
             best = vector_index.find_most_similar(vectors, vector, self.manifest.similarity)
         start, end = spans[best]
@@ -152,7 +153,7 @@ class Index:
 
 
 def _fuse_scores(dense_scores: Scores, bm25_scores: Scores, is_cosine: bool) -> Scores:
-    """Returns the mean of the two rankings' scores, after scaling each to the range 0 to 1."""
+    """Returns the mean of `dense_scores` and `bm25_scores`, each scaled to the range 0 to 1."""
     fused: Scores = {}
     for scores, zero_is_unrelated in ((dense_scores, is_cosine), (bm25_scores, True)):
         lowest = min(scores.values(), default=0)
@@ -176,7 +177,6 @@ def _rerank_hits(reranker: Model, query: str, hits: list[Hit]) -> list[Hit]:
 
 
 def _extract_answer(reader: Model, query: str, text: str) -> dict[str, Any]:
-    if "answer" not in reader.metadata.output_schema:
-        raise InputError(f"`reader` must have the task answer; it has {reader.metadata.task}.")
+    reader.metadata.check_capability(ANSWER, "`reader`")
     [record] = reader.infer([query], [text])
     return {"text": record["answer"], **{key: record[key] for key in ("start", "end", "score")}}

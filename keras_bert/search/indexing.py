@@ -26,6 +26,7 @@ from keras_bert.search.documents import Document
 from keras_bert.search.manifest import Manifest
 from keras_bert.search.passages import split_documents
 from keras_bert.utils import config_fields, files, paths
+from keras_bert.utils.batching import batch_by_size
 from keras_bert.utils.errors import InputError, get_first_line
 from keras_bert.utils.progress import track_progress
 
@@ -126,7 +127,7 @@ def _is_generation(path: Path) -> bool:
 
 
 def _remove_generations(index_dir: Path, keep: Path) -> None:
-    """Removes the generations that were superseded, or that a killed process did not commit."""
+    """Removes all generations but `keep`: those superseded, and those never committed."""
     for path in index_dir.iterdir():
         if _is_generation(path) and path != keep:
             shutil.rmtree(path)
@@ -139,8 +140,10 @@ def _write_generation(
     counts = collections.Counter(added=0, replaced=0)
     with contextlib.closing(DocumentStore(directory / layout.DATABASE_FILE, True)) as store:
         changed = _store_documents(store, track_progress(documents, unit="documents"), counts)
-        for batch in _batch_documents(changed):
-            _store_passages(store, batch, model, manifest)
+        # A long document is alone, as a batch is padded to its longest text.
+        limits = _MAX_BATCH_CHARACTERS, _MAX_BATCH_DOCUMENTS
+        for batch in batch_by_size(changed, lambda item: len(item[1].text), *limits):
+            _store_passages(store, dict(batch), model, manifest)
         totals = store.count_rows()
         if not totals["documents"]:
             raise InputError("There are no documents to index.")
@@ -160,14 +163,8 @@ def _store_documents(
     written_ids, explicit_ids = set(), set()
     for original in documents:
         # SQLite rejects lone surrogates, which JSON escapes and file names can hold.
-        fields = (
-            original.id,
-            original.text,
-            original.title,
-            original.source_path,
-            original.row_key,
-        )
-        document = Document(*(encode_utf8(field).decode() for field in fields))
+        names = ("id", "text", "title", "source_path", "row_key")
+        document = Document(*(encode_utf8(getattr(original, name)).decode() for name in names))
         if not document.source_path:
             if document.id in explicit_ids or document.id in written_ids:
                 raise InputError(f"{original.location}: the id {document.id!r} occurs twice")
@@ -178,21 +175,6 @@ def _store_documents(
             counts["replaced" if content else "added"] += 1
             written_ids.add(document.id)
             yield store.write_document(document), document
-
-
-def _batch_documents(items: Iterable[tuple[int, Document]]) -> Iterator[dict[int, Document]]:
-    """Groups documents by index. A long one is alone, as a batch is padded to its longest text."""
-    batch: dict[int, Document] = {}
-    character_count = 0
-    for index, document in items:
-        character_count += len(document.text)
-        is_full = len(batch) == _MAX_BATCH_DOCUMENTS or character_count > _MAX_BATCH_CHARACTERS
-        if batch and is_full:
-            yield batch
-            batch, character_count = {}, len(document.text)
-        batch[index] = document
-    if batch:
-        yield batch
 
 
 def _store_passages(

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert.inference import embedding_options
+from keras_bert.inference.capabilities import EMBED
 from keras_bert.inference.prediction import Model
 from keras_bert.search import vector_index
 from keras_bert.utils import files
@@ -123,14 +124,14 @@ class Manifest:
         prefix, prompt_name = self._select_prompt(model, role)
         return prefix + embedding_options.get_prompt(model.metadata.settings, prompt_name)
 
-    def embed_texts(self, model: Any, texts: list[str], role: str) -> np.ndarray:
+    def embed_texts(self, model: Model, texts: list[str], role: str) -> np.ndarray:
         """Returns `[texts, dimension]` vectors for the `role` `query` or `document`."""
         prefix, prompt_name = self._select_prompt(model, role)
         records = model.infer([prefix + text for text in texts], prompt_name=prompt_name)
         return vector_index.stack_embeddings(records, self.similarity)
 
     def _select_prompt(self, model: Model, role: str) -> tuple[str, str | None]:
-        """Returns the index's prefix and the model's `prompt_name`. At most one has text."""
+        """Returns the index's prefix and the `prompt_name` for `role`. At most one has text."""
         prefix = self.query_prefix if role == "query" else self.passage_prefix
         if prefix is not None:
             return prefix, _NO_PROMPT
@@ -142,10 +143,8 @@ def index_exists(index_dir: StrPath) -> bool:
     return Path(index_dir, MANIFEST_FILE).exists()
 
 
-def compute_probe_vectors(model: Any) -> np.ndarray:
+def compute_probe_vectors(model: Model) -> np.ndarray:
     """Returns the unit vectors that identify `model`."""
-    if "embedding" not in model.metadata.output_schema:
-        raise InputError(f"An index requires an embedder; received the task {model.metadata.task}.")
-    return vector_index.stack_embeddings(
-        model.infer(_PROBE_TEXTS, prompt_name=_NO_PROMPT), "cosine"
-    )
+    model.metadata.check_capability(EMBED, "An index")
+    records = model.infer(_PROBE_TEXTS, prompt_name=_NO_PROMPT)
+    return vector_index.stack_embeddings(records, "cosine")

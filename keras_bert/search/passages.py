@@ -55,7 +55,7 @@ def _compute_spans(
     word_starts = np.flatnonzero(starts[1:] > ends[:-1]) + 1
 
     def align_to_word(token_index: int) -> int:
-        """Moves back to a nearby word start, as a split inside a word changes its tokens."""
+        """Moves `token_index` back to a nearby word start, as a split word has other tokens."""
         nearby = word_starts[word_starts.searchsorted(token_index - token_budget // 8) :]
         nearby = nearby[:token_budget]
         return int(nearby[nearby <= token_index].max(initial=0)) or token_index

@@ -79,7 +79,7 @@ def find_most_similar(vectors: np.ndarray, vector: np.ndarray, similarity: str) 
 
 
 def stack_embeddings(records: Iterable[dict], similarity: str) -> np.ndarray:
-    """Returns an embedder's records as a float32 matrix, with unit rows for `cosine`."""
+    """Returns `records` as a float32 matrix, with unit rows if `similarity` is `cosine`."""
     vectors = np.array([record["embedding"] for record in records], np.float32)
     if similarity == "cosine":
         faiss.normalize_L2(vectors)

@@ -60,64 +60,62 @@ class AddedTokenMatcher:
         token_indices, match_texts, match_starts, match_ends = self._find_matches(
             texts, byte_counts
         )
-        # A text with n matches has n + 1 segments around them, some of which may be empty.
+        # A text with n matches has n + 1 gaps around them, some of which may be empty.
         match_counts = segment_ops.count_per_segment(match_texts, text_count)
         match_indices, text_indices = tf.range(tf.size(match_texts)), tf.range(text_count)
-        last_segments = tf.cumsum(match_counts) + text_indices
-        left_segments = match_indices + match_texts
+        last_gaps = tf.cumsum(match_counts) + text_indices
+        left_gaps = match_indices + match_texts
 
         def assign_by_right_match(values: tf.Tensor, defaults: tf.Tensor) -> tf.Tensor:
-            return tf.dynamic_stitch([left_segments, last_segments], [values, defaults])
+            return tf.dynamic_stitch([left_gaps, last_gaps], [values, defaults])
 
         def assign_by_left_match(values: tf.Tensor, defaults: tf.Tensor) -> tf.Tensor:
-            indices = [left_segments + 1, last_segments - match_counts]
+            indices = [left_gaps + 1, last_gaps - match_counts]
             return tf.dynamic_stitch(indices, [values, defaults])
 
-        segment_texts = assign_by_right_match(match_texts, text_indices)
-        segment_starts = assign_by_left_match(match_ends, tf.zeros_like(byte_counts))
-        sizes = assign_by_right_match(match_starts, byte_counts) - segment_starts
-        shifts = tf.gather(segment_ops.compute_offsets(byte_counts), segment_texts)
-        segments = tf.strings.substr(tf.strings.reduce_join(texts), shifts + segment_starts, sizes)
+        gap_texts = assign_by_right_match(match_texts, text_indices)
+        gap_starts = assign_by_left_match(match_ends, tf.zeros_like(byte_counts))
+        sizes = assign_by_right_match(match_starts, byte_counts) - gap_starts
+        shifts = tf.gather(segment_ops.compute_offsets(byte_counts), gap_texts)
+        gaps = tf.strings.substr(tf.strings.reduce_join(texts), shifts + gap_starts, sizes)
         if self._rstrip.any():
             flags = tf.gather(self._rstrip, token_indices)
             is_stripped = assign_by_left_match(flags, tf.zeros_like(byte_counts, tf.bool))
-            segments = _remove_where(is_stripped, segments, f"^[{WHITESPACE}]+")
-            segment_starts += sizes - tf.strings.length(segments)
+            gaps = _remove_where(is_stripped, gaps, f"^[{WHITESPACE}]+")
+            gap_starts += sizes - tf.strings.length(gaps)
         if self._lstrip.any():
             flags = tf.gather(self._lstrip, token_indices)
             is_stripped = assign_by_right_match(flags, tf.zeros_like(byte_counts, tf.bool))
-            segments = _remove_where(is_stripped, segments, f"[{WHITESPACE}]+$")
+            gaps = _remove_where(is_stripped, gaps, f"[{WHITESPACE}]+$")
 
-        tokens = encode_next(segments)
-        segment_indices = tokens.compute_text_indices()
-        previous_matches = segment_indices - tf.gather(segment_texts, segment_indices)
+        tokens = encode_next(gaps)
+        gap_indices = tokens.compute_text_indices()
+        previous_matches = gap_indices - tf.gather(gap_texts, gap_indices)
         destinations = [
             tf.range(tf.size(tokens.ids)) + previous_matches,
-            tf.gather(tf.cumsum(tokens.counts), left_segments) + match_indices,
+            tf.gather(tf.cumsum(tokens.counts), left_gaps) + match_indices,
         ]
         ids = tf.dynamic_stitch(destinations, [tokens.ids, tf.gather(self._ids, token_indices)])
-        counts = match_counts + tf.math.unsorted_segment_sum(
-            tokens.counts, segment_texts, text_count
-        )
+        counts = match_counts + tf.math.unsorted_segment_sum(tokens.counts, gap_texts, text_count)
         if not with_offsets:
             return Tokens(ids, None, None, counts)
-        shifts = tf.gather(segment_starts, segment_indices)
+        shifts = tf.gather(gap_starts, gap_indices)
         match_starts += tf.gather(self._leading_spaces, token_indices)
         starts = tf.dynamic_stitch(destinations, [tokens.starts + shifts, match_starts])
         ends = tf.dynamic_stitch(destinations, [tokens.ends + shifts, match_ends])
         return Tokens(ids, starts, ends, counts)
 
     def _find_matches(self, texts: tf.Tensor, byte_counts: tf.Tensor) -> list[tf.Tensor]:
-        """Returns the token index, text index, byte start and byte end of each match."""
+        """Returns the token index, text index, byte start and byte end of each match in `texts`."""
         # The op stops reading at a NUL, so that is replaced with a byte that matches nothing.
         searchable = tf.strings.regex_replace(texts, r"\x00", b"\xff")
-        parts, starts, ends, row_splits = compat.split_by_regex(searchable, self._pattern)
-        text_indices = segment_ops.count_at_most(row_splits[1:], tf.range(tf.size(parts)))
-        token_indices = segment_ops.count_at_most(self._hashes[1:], _compute_hashes(parts))
-        is_match = tf.gather(self._strings, token_indices) == parts
+        substrings, starts, ends, row_splits = compat.split_by_regex(searchable, self._pattern)
+        text_indices = segment_ops.count_at_most(row_splits[1:], tf.range(tf.size(substrings)))
+        token_indices = segment_ops.count_at_most(self._hashes[1:], _compute_hashes(substrings))
+        is_match = tf.gather(self._strings, token_indices) == substrings
         if self._single_word.any():
-            ends_in_word = tf.strings.regex_full_match(parts, rf"\C*{_WORD_CHARACTER}")
-            starts_in_word = tf.strings.regex_full_match(parts, rf"{_WORD_CHARACTER}\C*")
+            ends_in_word = tf.strings.regex_full_match(substrings, rf"\C*{_WORD_CHARACTER}")
+            starts_in_word = tf.strings.regex_full_match(substrings, rf"{_WORD_CHARACTER}\C*")
             is_last = ends == tf.gather(byte_counts, text_indices)
             touches_word = tf.roll(ends_in_word, 1, 0) & (starts > 0)
             touches_word |= tf.roll(starts_in_word, -1, 0) & ~is_last

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
 import unicodedata
@@ -149,7 +148,7 @@ class BaseTokenizer(keras.layers.Layer):
         return []
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Returns int32 `[texts, None]` ids for string `[texts]`, without `cls` and `sep`."""
+        """Returns int32 `[texts, None]` ids for the strings `texts`, without `cls` and `sep`."""
         tokens = self._run_pipeline(self._stages, self._convert_texts(texts), with_offsets=False)
         return tf.RaggedTensor.from_row_lengths(tokens.ids, tokens.counts, validate=False)
 
@@ -166,7 +165,7 @@ class BaseTokenizer(keras.layers.Layer):
         return offsets.convert_to_code_points(tokens, texts)
 
     def find_word_starts(self, tokens: Tokens) -> tf.Tensor:
-        """Returns bool `[tokens]`, whether each token is the first subword of a word."""
+        """Returns whether each of `tokens` is the first subword of a word."""
         return ~tf.gather(self.continues_word, tokens.ids)
 
     def tokenize(self, texts: tf.Tensor, masks: bool = False) -> dict[str, tf.Tensor]:
@@ -193,7 +192,7 @@ class BaseTokenizer(keras.layers.Layer):
         return {"token_ids": ids, "starts": starts, "ends": ends, "count": tokens.counts + 2}
 
     def call(self, texts: tf.Tensor, pairs: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
-        """Returns the padded int32 `[texts, length]` inputs of `Encoder` for texts or pairs."""
+        """Returns the padded int32 `[texts, length]` encoder inputs for `texts` and `pairs`."""
         columns = [tf.reshape(column, [-1]) for column in (texts, pairs) if column is not None]
         (ids, types, lengths), _ = sequences.encode_and_truncate(self, self.max_length, *columns)
         return {
@@ -249,7 +248,7 @@ class BaseTokenizer(keras.layers.Layer):
         raise NotImplementedError
 
     def _list_matched_tokens(self, normalized: bool) -> list[tuple[int, AddedToken]]:
-        """Returns the added tokens to match in the normalized or in the raw text, with ids."""
+        """Returns the added tokens, with ids, to match in the `normalized` or the raw text."""
         reserved = set(self.special_tokens.values())
         return [
             (token_id, token)
@@ -293,9 +292,6 @@ class BaseTokenizer(keras.layers.Layer):
     def _composes_in_model(self) -> bool:
         """Returns whether accents are composed only after added tokens have been matched."""
         return False
-
-    def _serialize_added_tokens(self) -> list[dict[str, Any]]:
-        return [dataclasses.asdict(token) for token in self._added_tokens]
 
     def _convert_texts(self, texts: tf.Tensor) -> tf.Tensor:
         texts = tf.convert_to_tensor(texts, tf.string)

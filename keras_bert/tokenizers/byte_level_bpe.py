@@ -26,7 +26,7 @@ from keras_bert.tokenizers.normalizers import (
     limit_combining_marks,
 )
 from keras_bert.tokenizers.offsets import Tokens
-from keras_bert.tokenizers.sentencepiece import ModelProto, SentencePieceTokenizer
+from keras_bert.tokenizers.sentencepiece import SentencePieceTokenizer
 from keras_bert.utils import segment_ops
 
 _BOUNDARY = b"\xff"  # UTF-8 never uses this byte.
@@ -52,7 +52,7 @@ class BytePairTokenizer(SentencePieceTokenizer):
     """Merges the bytes of each word in the learned order. See `SentencePieceTokenizer`."""
 
     def _configure_model(
-        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: ModelProto
+        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
     ) -> None:
         (pre_tokenizer,) = tokenizer_definition.list_steps(definition["pre_tokenizer"])
         self.add_prefix_space = pre_tokenizer.get("add_prefix_space", False)
@@ -100,7 +100,9 @@ class BytePairTokenizer(SentencePieceTokenizer):
         coordinates, words, _ = tf.raw_ops.StringSplit(input=marked, delimiter=_BOUNDARY)
         rows = self._encode_words(words)
         last_texts = tf.range(-1, tf.size(texts, tf.int64), dtype=tf.int64)
-        splits = tf.gather(rows.row_splits, segment_ops.count_at_most(coordinates[:, 0], last_texts))
+        splits = tf.gather(
+            rows.row_splits, segment_ops.count_at_most(coordinates[:, 0], last_texts)
+        )
         tokens = Tokens(rows.values, None, None, splits[1:] - splits[:-1])
         if not with_offsets:
             return tokens

@@ -12,7 +12,7 @@ ReplacementTable = dict[str, str]
 def create_normalization_table(
     lower_case: bool, strip_accents: bool, split_ideographs: bool
 ) -> ReplacementTable:
-    """Returns the replacements of `tokenizers`' `BertNormalizer`."""
+    """Returns `BertNormalizer`'s table for `lower_case`, `strip_accents` and `split_ideographs`."""
     tables = [{c: f" {c} " for c in _get_class_members("ideographs") if split_ideographs}]
     if strip_accents:
         decomposed = _get_class_members("decomposed")

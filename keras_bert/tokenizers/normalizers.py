@@ -25,7 +25,7 @@ class Normalizer(Stage, Protocol):
     """A stage that replaces each text with another."""
 
     def normalize(self, texts: tf.Tensor) -> tf.Tensor:
-        """Returns the normalized string `[texts]`."""
+        """Returns the normalized form of each of `texts`."""
 
 
 class TableNormalizer:
@@ -59,7 +59,7 @@ class TableNormalizer:
 
 
 def limit_combining_marks(texts: tf.Tensor) -> tf.Tensor:
-    """Replaces every 31st consecutive combining mark with U+034F, which keeps code point offsets.
+    """Replaces every 31st consecutive combining mark in `texts` with U+034F, keeping offsets.
 
     Unicode normalization takes quadratic time in the length of such a run. Unicode's stream-safe
     text format sets the same limit with the same character.

@@ -68,13 +68,13 @@ class JoinedTexts:
         self._character_starts = tf.gather(self._character_counts, self._text_starts)
 
     def count_characters(self, text_indices: tf.Tensor, byte_offsets: tf.Tensor) -> tf.Tensor:
-        """Returns how many characters of each indexed text start before its byte offset."""
+        """Counts the characters that start before `byte_offsets` in the texts `text_indices`."""
         indices = tf.gather(self._text_starts, text_indices) + byte_offsets
         previous_counts = tf.gather(self._character_starts, text_indices)
         return tf.gather(self._character_counts, indices) - previous_counts
 
     def find_first_bytes(self, text_indices: tf.Tensor, byte_offsets: tf.Tensor) -> tf.Tensor:
-        """Moves each byte offset that is inside a character to that character's first byte."""
+        """Moves each of `byte_offsets`, in the texts `text_indices`, to its character's start."""
         text_starts = tf.gather(self._text_starts, text_indices)
         # The end of the string counts as the first byte of one more character.
         counts = tf.concat([self._character_counts[1:], self._character_counts[-1:] + 1], 0)

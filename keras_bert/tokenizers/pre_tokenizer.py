@@ -46,7 +46,7 @@ class PreTokenizer:
         self._bitmap = np.packbits(bitmap, bitorder="little").tobytes()
 
     def split_words(self, texts: tf.Tensor) -> Words:
-        """Returns the words of string `[texts]`."""
+        """Returns the words of `texts`, a vector of strings."""
         joined_text = tf.strings.reduce_join(texts, axis=0, keepdims=True, separator=" ")
         values, starts, ends = compat.split_by_whitespace(joined_text, self._bitmap)
         text_starts = tf.pad(tf.cumsum(tf.strings.length(texts) + 1), [[1, 0]])

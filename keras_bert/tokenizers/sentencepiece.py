@@ -90,7 +90,7 @@ class SentencePieceTokenizer(BaseTokenizer):
         return super().get_config() | {"definition": self.definition}
 
     def _configure_model(
-        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: ModelProto
+        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
     ) -> None:
         """Sets the options and the pieces of the op's `model`, and builds the pipeline."""
         raise NotImplementedError
@@ -102,7 +102,7 @@ class SentencePieceTokenizer(BaseTokenizer):
     def _create_subword_definition(self) -> Definition:
         return json.loads(self.definition)
 
-    def _add_pieces(self, model: ModelProto, pieces: Sequence[tuple[str, float]]) -> None:
+    def _add_pieces(self, model: Any, pieces: Sequence[tuple[str, float]]) -> None:
         """Adds a piece for every token to `model`, so that the op's ids are the tokenizer's.
 
         `pieces` has the text and score of each subword. An empty piece never matches.

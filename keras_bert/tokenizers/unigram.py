@@ -38,7 +38,7 @@ class UnigramTokenizer(SentencePieceTokenizer):
     """Splits each word into its most probable pieces. See `SentencePieceTokenizer`."""
 
     def _configure_model(
-        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: ModelProto
+        self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
     ) -> None:
         for step in normalizer_steps:
             if step["type"] == "Precompiled":

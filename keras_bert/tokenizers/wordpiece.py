@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -117,7 +118,7 @@ class Tokenizer(BaseTokenizer):
             "lower_case": self.lower_case,
             "strip_accents": self.strip_accents,
             "split_ideographs": self.split_ideographs,
-            "added_tokens": self._serialize_added_tokens(),
+            "added_tokens": [dataclasses.asdict(token) for token in self._added_tokens],
         }
 
     def _create_subword_definition(self) -> Definition:

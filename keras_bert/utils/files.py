@@ -22,14 +22,11 @@ _COMPARISON_CHUNK_BYTES = 1 << 24
 
 
 @contextlib.contextmanager
-def lock_directory(directory: StrPath, blocking: bool = False) -> Iterator[None]:
+def lock_directory(directory: StrPath) -> Iterator[None]:
     """Creates `directory`, locks it against other writers, and removes stale temporary files.
 
-    The lock is reentrant. If the directory is new and is left empty, it is removed again.
-
-    Args:
-        directory: The output directory. It contains `LOCK_FILE` while it is locked.
-        blocking: Whether to wait for another writer, rather than raise `InputError`.
+    The lock is reentrant. It is the file `LOCK_FILE`, and another writer gets an `InputError`. If
+    the directory is new and is left empty, it is removed again.
     """
     path = paths.resolve_path(directory)
     is_new = not gfile.exists(path)
@@ -38,7 +35,7 @@ def lock_directory(directory: StrPath, blocking: bool = False) -> Iterator[None]
     gfile.makedirs(path)
     lock_path = os.path.join(path, LOCK_FILE)
     try:
-        with locks.acquire_lock(lock_path, os.fspath(directory), blocking) as is_outermost:
+        with locks.acquire_lock(lock_path, os.fspath(directory)) as is_outermost:
             if is_outermost:
                 _remove_temporary_paths(path)
             yield
@@ -113,17 +110,12 @@ def update_directory(
                 for name in new_names
                 if not have_equal_content(f"{staging_directory}/{name}", f"{directory}/{name}")
             ]
-            check_files_absent(directory, changed_names + obsolete_names)
+            for name in changed_names + obsolete_names:
+                if gfile.exists(path := os.path.join(directory, name)):
+                    raise _make_overwrite_error(path)
         for name in (marker, *obsolete_names):
             paths.remove_path(os.path.join(directory, name))
         _move_files(staging_directory, directory, marker)
-
-
-def check_files_absent(directory: StrPath, names: Iterable[str]) -> None:
-    """Raises `InputError` if one of the relative paths `names` exists in `directory`."""
-    for path in (os.path.join(directory, name) for name in names):
-        if gfile.exists(path):
-            raise _make_overwrite_error(path)
 
 
 def check_output_file(
@@ -132,7 +124,7 @@ def check_output_file(
     overwrite: bool = False,
     input_paths: Iterable[StrPath | None] = (),
 ) -> None:
-    """Raises the `InputError` that `create_output_file` would, so that a job can fail early."""
+    """Raises the `InputError` that `create_output_file` would for `path`, to fail early."""
     path, target = os.fspath(path), paths.resolve_path(path)
     for input_path in filter(None, input_paths):
         if paths.resolve_path(input_path) == target:
@@ -176,7 +168,7 @@ def create_output_file(
 
 @contextlib.contextmanager
 def open_output_file(path: StrPath, mode: str = "w", **kwargs: Any) -> Iterator[Any]:
-    """Yields an open `GFile` for `create_output_file(path, **kwargs)`."""
+    """Yields a `GFile` for `path`, open in `mode`. `kwargs` go to `create_output_file`."""
     with create_output_file(path, **kwargs) as temporary_path, _open(temporary_path, mode) as file:
         yield file
 
@@ -216,8 +208,8 @@ def _remove_temporary_paths(directory: str, file_name: str | None = None) -> Non
     names = gfile.listdir(directory)
     for name in names:
         if match := re.fullmatch(r"\.(.+)\.partial-[0-9a-f]{8}/?", name):
-            has_own_lock = f".{match[1]}{LOCK_FILE}" in names
-            if match[1] == file_name or not (file_name or has_own_lock):
+            has_separate_lock = f".{match[1]}{LOCK_FILE}" in names
+            if match[1] == file_name or not (file_name or has_separate_lock):
                 paths.remove_path(os.path.join(directory, name))
 
 

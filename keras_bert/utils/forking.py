@@ -9,7 +9,7 @@ from keras_bert.utils.errors import InputError
 def check_not_forked() -> None:
     """Raises `InputError` in a fork of a process that has called this function.
 
-    Call it before creating or running a model, which would otherwise hang in such a child.
+    Call it before using TensorFlow, which would otherwise hang in such a child.
     """
     if _get_first_process_id() != os.getpid():
         raise InputError(

@@ -71,8 +71,8 @@ def _hold_file_lock(path: str, blocking: bool) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def _hold_lease(path: str, blocking: bool) -> Iterator[bool]:
-    owner_id, stop_event = uuid.uuid4().hex, threading.Event()
-    while not _acquire_lease(path, owner_id):
+    holder_id, stop_event = uuid.uuid4().hex, threading.Event()
+    while not _acquire_lease(path, holder_id):
         if not blocking:
             yield False
             return
@@ -80,8 +80,8 @@ def _hold_lease(path: str, blocking: bool) -> Iterator[bool]:
     def renew_lease() -> None:
         while not stop_event.wait(LEASE_RENEWAL_SECONDS):
             with contextlib.suppress(Exception):  # The next renewal is the retry.
-                if _read_lease(path).startswith(owner_id):
-                    _write_lease(path, owner_id)
+                if _read_lease(path).startswith(holder_id):
+                    _write_lease(path, holder_id)
 
     thread = threading.Thread(target=renew_lease, daemon=True)
     thread.start()
@@ -90,12 +90,12 @@ def _hold_lease(path: str, blocking: bool) -> Iterator[bool]:
     finally:
         stop_event.set()
         thread.join()
-        if _read_lease(path).startswith(owner_id):  # Otherwise it has expired, and is another's.
+        if _read_lease(path).startswith(holder_id):  # Otherwise it has expired, and is another's.
             remove_path(path)
 
 
-def _acquire_lease(path: str, owner_id: str) -> bool:
-    """Takes a lease that is absent or expired. Of simultaneous writers, exactly one succeeds."""
+def _acquire_lease(path: str, holder_id: str) -> bool:
+    """Takes the lease `path` if absent or expired. Of simultaneous writers, exactly one does."""
     poll_seconds = LEASE_RENEWAL_SECONDS / 5
     lease = initial_lease = _read_lease(path)
     for _ in range(math.ceil(_LEASE_INTERVALS * LEASE_RENEWAL_SECONDS / poll_seconds)):
@@ -105,15 +105,15 @@ def _acquire_lease(path: str, owner_id: str) -> bool:
             return False
         time.sleep(poll_seconds)
         lease = _read_lease(path)
-    with _hold_claim(path, owner_id, poll_seconds):
+    with _hold_claim(path, holder_id, poll_seconds):
         if _read_lease(path) not in ("", lease):
             return False
-        _write_lease(path, owner_id)
+        _write_lease(path, holder_id)
     return True
 
 
 @contextlib.contextmanager
-def _hold_claim(path: str, owner_id: str, poll_seconds: float) -> Iterator[None]:
+def _hold_claim(path: str, holder_id: str, poll_seconds: float) -> Iterator[None]:
     """Excludes other writers while one of them tests and sets the lease at `path`.
 
     `gfile` has no conditional write, but a bucket lists every object whose write has returned.
@@ -121,18 +121,18 @@ def _hold_claim(path: str, owner_id: str, poll_seconds: float) -> Iterator[None]
     other. It proceeds only if it sees none, and gives way to a claim with a smaller name.
     """
     directory, name = os.path.split(path)
-    claim_path = f"{path}-{owner_id}"
+    claim_path = f"{path}-{holder_id}"
     first_seen_times: dict[str, float] = {}
     try:
         while True:
             if not gfile.exists(claim_path):
-                _write_lease(claim_path, owner_id)
+                _write_lease(claim_path, holder_id)
             names = (entry for entry in gfile.listdir(directory) if entry.startswith(f"{name}-"))
             other_paths = {os.path.join(directory, entry) for entry in names} - {claim_path}
             if not other_paths:
                 break
             now = time.monotonic()
-            first_seen_times = {other: first_seen_times.get(other, now) for other in other_paths}
+            first_seen_times = {claim: first_seen_times.get(claim, now) for claim in other_paths}
             for other_path, first_seen_time in first_seen_times.items():
                 if now - first_seen_time > _LEASE_INTERVALS * LEASE_RENEWAL_SECONDS:
                     remove_path(other_path)  # Its process was killed.
@@ -154,6 +154,6 @@ def _read_lease(path: str) -> str:
         return ""
 
 
-def _write_lease(path: str, owner_id: str) -> None:
+def _write_lease(path: str, holder_id: str) -> None:
     with gfile.GFile(path, "w") as file:
-        file.write(f"{owner_id} {time.time()}")
+        file.write(f"{holder_id} {time.time()}")

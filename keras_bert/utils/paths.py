@@ -22,7 +22,7 @@ def resolve_path(path: StrPath) -> str:
 
 
 def get_file_version(path: StrPath) -> tuple[int, int]:
-    """Returns a file's size and modification time in nanoseconds, which change with its content."""
+    """Returns the size and the modification time in nanoseconds of the file `path`."""
     if is_remote(path):
         statistics = gfile.stat(os.fspath(path))
         return statistics.length, statistics.mtime_nsec
@@ -46,7 +46,7 @@ def list_files(directory: str) -> list[str]:
 
 
 def remove_path(path: str) -> None:
-    """Removes a file or a directory tree, if it exists."""
+    """Removes the file or directory tree `path`, if it exists."""
     if gfile.isdir(path) and not os.path.islink(path):
         gfile.rmtree(path)
     elif gfile.exists(path):

@@ -36,7 +36,7 @@ class MessageReader:
     def __init__(self, config: ServerConfig) -> None:
         self._config = config
         upload_count = config.max_inflight_bytes // config.max_request_bytes
-        self._upload_slots = asyncio.Semaphore(max(upload_count, _MIN_CONCURRENT_UPLOADS))
+        self._upload_semaphore = asyncio.Semaphore(max(upload_count, _MIN_CONCURRENT_UPLOADS))
         self._tasks: set[asyncio.Task[object]] = set()  # The reads that finish off the loop.
 
     async def read_message(
@@ -50,7 +50,7 @@ class MessageReader:
         run consecutively on the loop, and delay small requests for the sum of their durations.
         """
         timeout = self._config.io_timeout_seconds
-        async with self._upload_slots:
+        async with self._upload_semaphore:
             read, start_time = call.read(), time.monotonic()
             arrival = read.send(None)
             await asyncio.wait([arrival], timeout=_FAST_UPLOAD_SECONDS)

@@ -121,7 +121,7 @@ def test_unknown_key_of_module_is_refused(get_task, tmp_path):
 def test_every_module_key_of_installed_reference_is_classified(name):
     module_class = getattr(modules, name)
     keys = {*module_class.config_keys, *module_class.config_key_renames}
-    assert keys <= CONFIG_KEYS[name].list_all()
+    assert keys <= set().union(*CONFIG_KEYS[name])
 
 
 @pytest.mark.parametrize("model_class", [SentenceTransformer, CrossEncoder])
@@ -133,4 +133,4 @@ def test_every_model_key_of_installed_reference_is_classified(model_class):
     )
     keys = set(re.findall(r'model_config(?:\.get\(|\[)"(\w+)"', source))
     assert "default_prompt_name" in keys
-    assert keys <= CONFIG_KEYS[model_class.__name__].list_all()
+    assert keys <= set().union(*CONFIG_KEYS[model_class.__name__])

@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_bert.tokenizers.offsets import JoinedTexts
+from keras_bert.tokenizers.offsets import JoinedTexts, sanitize_utf8
 
 
 def is_accent(character):
@@ -25,3 +25,10 @@ def test_extract_slices_includes_trailing_accents(texts, data):
     for index, (text, (start, end)) in enumerate(zip(texts, spans, strict=True)):
         end += len(list(itertools.takewhile(is_accent, text[end:])))
         assert (slices[index].numpy().decode(), actual_ends[index]) == (text[start:end], end)
+
+
+def test_sanitize_utf8_matches_python():
+    texts = [b"", "a\0\n\ud7ff\ue000\uffff\U0010ffff".encode(), b"a\xed\xa0\x80", b"\xc0\x80"]
+    texts += [b"\xe0\x80\x80", b"\xf0\x80\x80\x80", b"\xf4\x90\x80\x80", b"\xe5\x8c", b"\xff\n"]
+    expected = [text.decode(errors="replace").encode() for text in texts]
+    assert sanitize_utf8(tf.constant(texts)).numpy().tolist() == expected

@@ -161,7 +161,7 @@ def _split_blocks(lines: Iterator[Line], names: Sequence[str], is_conllu: bool) 
 
 
 def _is_comment(text: str, fields: list[str], column_count: int, is_first_line: bool) -> bool:
-    """Distinguishes a comment from a word that starts with "#"."""
+    """Returns whether the line `text` is a comment, rather than a word that starts with "#"."""
     if not text.startswith("#") or any(map(tags.is_entity_tag, fields[1:])):
         return False
     if _METADATA_COMMENT.match(text):

@@ -13,14 +13,14 @@ _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 
 
 def split_fields(line: str) -> list[str]:
-    """Splits a line at tabs, or else at spaces. A no-break space is not a separator."""
+    """Splits `line` at tabs, or else at spaces. A no-break space is not a separator."""
     line = line.rstrip()
     fields = line.split("\t") if "\t" in line else re.split(" +", line.lstrip(" "))
     return [field.strip(" ") for field in fields]
 
 
 def split_token_lines(lines: Iterable[str]) -> list[list[str]]:
-    """Returns the fields of the lines that cannot be blank lines, comments or document starts."""
+    """Returns the fields of the `lines` that cannot be blank, comments or document starts."""
     skipped_prefixes = ("#", DOCUMENT_START)
     return [
         split_fields(line)

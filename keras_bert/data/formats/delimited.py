@@ -18,7 +18,7 @@ _EXCEL_DELIMITER_DECLARATION = re.compile(r"sep=(.)$")
 
 
 def parse_delimited(source: DataSource) -> TableContent:
-    """Detects the dialect and the header of a CSV or TSV file, and returns its content."""
+    """Detects the dialect and the header of the CSV or TSV `source`, and returns its content."""
     lines = itertools.dropwhile(lambda line: not line[1].strip(), source.lines)
     sample = list(itertools.islice(lines, _DELIMITER_SAMPLE_LINES))
     if not sample:
@@ -35,7 +35,7 @@ def parse_delimited(source: DataSource) -> TableContent:
 def _split_rows(
     source: DataSource, lines: Iterator[Line], delimiter: str, is_padded: bool
 ) -> Iterator[grid.GridRow]:
-    """Yields the rows that have any content. A quoted empty cell counts as content."""
+    """Yields the rows in `lines` that have any content, which includes a quoted empty cell."""
     column_count = 0
     # The quoting is decided at the first quote, which can be anywhere in the file.
     for first_line, text in lines:

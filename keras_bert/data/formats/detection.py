@@ -77,7 +77,7 @@ def detect_format(
 
 
 def _read_sample(lines: Iterable[str]) -> list[str]:
-    """Returns the first lines, starting at the first that is not blank."""
+    """Returns the first `lines`, starting at the first that is not blank."""
     sample, character_count = [], 0
     for line in itertools.dropwhile(str.isspace, lines):
         sample.append(line[:_MAX_SAMPLE_CHARACTERS])
@@ -88,7 +88,7 @@ def _read_sample(lines: Iterable[str]) -> list[str]:
 
 
 def _is_conll(sample: Sequence[str], allow_prefix_free: bool) -> bool:
-    """Returns whether most lines are a word followed by columns, of which one has tags."""
+    """Returns whether most lines of `sample` are a word and columns, of which one has tags."""
     rows = conll_syntax.split_token_lines(sample)
     if rows and conll_syntax.is_conllu_row(rows[0]):
         return True
@@ -107,7 +107,7 @@ def _is_conll(sample: Sequence[str], allow_prefix_free: bool) -> bool:
 
 
 def _has_header(sample: Sequence[str], config: DataConfig) -> bool:
-    """Returns whether a row of known column names is followed by rows of the same width."""
+    """Returns whether `sample` has a row of known column names above rows of the same width."""
     for delimiter in dialect.DELIMITERS:
         rows = dialect.split_sample(sample, delimiter)
         rows = list(itertools.dropwhile(lambda row: len(row) < 2, rows[:3])) + rows[3:]
@@ -123,6 +123,6 @@ def _has_header(sample: Sequence[str], config: DataConfig) -> bool:
 
 
 def _has_tab_separated_columns(sample: Sequence[str]) -> bool:
-    """Returns whether all lines have the same number of tabs, other than for indentation."""
+    """Returns whether all lines of `sample` have equally many tabs, other than indentation."""
     tab_counts = [line.strip().count("\t") for line in sample if line.strip()]
     return len(tab_counts) > 1 and len(set(tab_counts)) == 1 and tab_counts[0] > 0

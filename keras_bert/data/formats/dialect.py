@@ -58,7 +58,7 @@ def detect_delimiter(sample: Sequence[str], config: DataConfig) -> str:
 
 
 def is_tsv_quoted(sample: Sequence[str]) -> bool:
-    """Returns whether quotes enclose cells, as pandas writes TSV, or are literal, as in GLUE."""
+    """Returns whether the quotes in `sample` enclose cells (pandas), or are literal (GLUE)."""
     text = "".join(sample)
     # The end of a full sample may fall inside a quoted cell, so only its first half is checked.
     checked_length = sum(map(len, sample[: QUOTING_SAMPLE_LINES // 2]))

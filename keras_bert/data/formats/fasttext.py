@@ -13,7 +13,7 @@ _LABEL = re.compile(rf"(?<!\S){FASTTEXT_LABEL_PREFIX}(\S+)\s*")
 
 
 def parse_fasttext(source: DataSource) -> TableContent:
-    """Returns a table of "text" and "label". A line with several labels has a list of them."""
+    """Returns `source` as a table of "text" and "label". Several labels form a list."""
 
     def read_rows(_: object) -> Iterator[Row]:
         for line, text in source.lines:

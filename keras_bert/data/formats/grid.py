@@ -111,7 +111,7 @@ def _is_label(cells: list[str], index: int, rows_below: list[list[str]]) -> bool
 def _drop_repeated_headers(
     source: DataSource, rows: Iterable[GridRow], header: list[str]
 ) -> Iterator[GridRow]:
-    """Drops the headers inside a file that was concatenated from several."""
+    """Yields `rows` without the copies of `header` that concatenated files have."""
     keys = [normalize_name(name) for name in header]
     can_repeat = sum(map(bool, keys)) > 1
     max_length = 2 * max(map(len, header)) + 2
@@ -126,20 +126,22 @@ def _drop_repeated_headers(
         yield line, cells
 
 
-def _record_extra_columns(source: DataSource, rows: Iterable[GridRow], width: int) -> Iterator[Row]:
+def _record_extra_columns(
+    source: DataSource, rows: Iterable[GridRow], column_count: int
+) -> Iterator[Row]:
     for line, cells in rows:
-        if len(cells) > width and _count_filled(cells[width:]):
-            source.record_unused_columns(map(str, range(width, len(cells))))
-            width = len(cells)
+        if len(cells) > column_count and _count_filled(cells[column_count:]):
+            source.record_unused_columns(map(str, range(column_count, len(cells))))
+            column_count = len(cells)
         yield Row(line, dict(enumerate(cells)))
 
 
-def _check_widths(source: DataSource, rows: Iterable[GridRow], max_width: int) -> Iterator[Row]:
+def _check_widths(source: DataSource, rows: Iterable[GridRow], column_count: int) -> Iterator[Row]:
     for line, cells in rows:
-        if len(cells) > max_width and _count_filled(cells[max_width:]):
+        if len(cells) > column_count and _count_filled(cells[column_count:]):
             source.invalid_rows.add_row(
                 line,
-                f"{len(cells)} cells where the first row has {max_width} "
+                f"{len(cells)} cells where the first row has {column_count} "
                 "(a text that contains the delimiter must be quoted)",
             )
         else:

@@ -24,7 +24,7 @@ _ITEM_SEPARATOR = re.compile(r"[\s,]*")
 
 
 def parse_json(source: DataSource) -> TableContent:
-    """Returns the objects of a JSON file as a table with a column for each key of any object."""
+    """Returns the objects of `source` as a table with a column for each key of any object."""
     records = _read_records(source.path, source.lines, source.invalid_rows)
     sample = list(itertools.islice(records, _SAMPLE_RECORDS))
     if not sample:
@@ -52,7 +52,7 @@ def parse_json(source: DataSource) -> TableContent:
 
 
 def _infer_column_types(records: Iterable[Record]) -> dict[str, str]:
-    """Returns the name of a pyarrow type that holds the values of each key, in order."""
+    """Returns for each key of `records`, in order, the name of a pyarrow type for its values."""
     types: dict[str, set[type]] = collections.defaultdict(set)
     for _, record in records:
         for key, value in record.items():
@@ -65,7 +65,7 @@ def _infer_column_types(records: Iterable[Record]) -> dict[str, str]:
 def _read_records(
     path: str, lines: Iterator[streams.Line], invalid_rows: InvalidRowLog
 ) -> Iterator[Record]:
-    """Streams JSON Lines. Any other layout is read into memory."""
+    """Streams `lines` if they are JSON Lines. Any other layout is read into memory."""
     lines = itertools.dropwhile(lambda line: not line[1].strip(), lines)
     first_line, first_text = next(lines, (1, ""))
     if first_text.lstrip().startswith("{") and first_text.rstrip().endswith("}"):
@@ -84,7 +84,7 @@ def _read_records(
 def _parse_lines(
     lines: Iterable[streams.Line], invalid_rows: InvalidRowLog
 ) -> Iterator[tuple[int, str, Any]]:
-    """Yields the line, source text and value of each valid line."""
+    """Yields the number, source text and value of each of `lines` that is valid."""
     for line, text in lines:
         if text.strip():
             try:
@@ -96,7 +96,7 @@ def _parse_lines(
 
 
 def _parse_document(path: str, first_line: int, text: str) -> Iterator[tuple[int, str, Any]]:
-    """Yields the line, source text and value of each array item, or of each top-level value."""
+    """Yields the line, source text and value of each array item or top-level value in `text`."""
     decoder = json.JSONDecoder()
     text = text.strip()
     line, start, end = first_line, 0, 0
@@ -129,7 +129,7 @@ def _is_record_container(value: dict[str, Any]) -> bool:
 
 
 def _flatten_records(path: str, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Returns a record for each question of SQuAD's articles; other items are already records."""
+    """Returns a record for each question if `items` are SQuAD's articles, or else `items`."""
     if not any("paragraphs" in item for item in items):
         return items
     try:

@@ -90,7 +90,7 @@ def _parse_partition(path: str) -> dict[str, str | None]:
 
 
 def _convert_column(column: Any) -> list[Any]:
-    """Returns Python values. One that has none, such as a time in nanoseconds, stays a scalar."""
+    """Returns `column` as Python values, or as scalars where none fits, as for nanoseconds."""
 
     def convert_scalar(scalar: Any) -> Any:
         with contextlib.suppress(ValueError, OverflowError):

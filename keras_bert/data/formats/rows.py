@@ -64,7 +64,7 @@ class UnreadableCell(str):
 
 
 def convert_to_text(value: Any) -> str | None:
-    """Returns a scalar as a CSV cell would spell it ("" for null and NaN), or None otherwise."""
+    """Returns a scalar `value` as a CSV cell spells it ("" for null and NaN), or else None."""
     if isinstance(value, str):
         if value.isascii() or not SURROGATE.search(value):
             return value
@@ -109,7 +109,7 @@ def convert_to_list(value: Any) -> list[Any] | None:
 
 
 def convert_to_python(value: Any) -> Any:
-    """Converts tensors, arrays and other iterables to nested lists, and bytes to strings."""
+    """Converts the tensors, arrays and iterables in `value` to lists, and bytes to strings."""
     for method in ("to_list", "toarray", "numpy"):
         if hasattr(value, method):
             value = getattr(value, method)()

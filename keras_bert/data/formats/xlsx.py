@@ -22,7 +22,7 @@ from keras_bert.data.source import DataSource
 from keras_bert.utils.errors import InputError
 
 _ZERO_PADDED_FORMAT = re.compile("0{2,}")
-_WORKBOOK_PART = "xl/workbook.xml"
+_WORKBOOK_PATH = "xl/workbook.xml"
 _STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/spreadsheetml/main"
 _CALCULATE_ON_LOAD = re.compile(rb"fullCalcOnLoad=.(1|true)")
 _PARSE_ERRORS = (
@@ -39,11 +39,11 @@ logger = logging.getLogger(__name__)
 
 
 def parse_xlsx(source: DataSource) -> TableContent:
-    """Returns the content of one worksheet. A formula is read as its stored result."""
+    """Returns one worksheet of `source`. A formula is read as its stored result."""
     with _convert_errors(source.path), warnings.catch_warnings(action="ignore"):
         reader = ExcelReader(source.file, read_only=True, data_only=True)
-        has_workbook = _WORKBOOK_PART in reader.valid_files
-        workbook_xml = reader.archive.read(_WORKBOOK_PART) if has_workbook else b""
+        has_workbook = _WORKBOOK_PATH in reader.valid_files
+        workbook_xml = reader.archive.read(_WORKBOOK_PATH) if has_workbook else b""
         if _STRICT_NAMESPACE in workbook_xml:
             raise ValueError('it is Strict Open XML; save it as an "Excel Workbook".')
         reader.read()
@@ -55,7 +55,7 @@ def parse_xlsx(source: DataSource) -> TableContent:
 
 
 def _select_sheet(source: DataSource, sheets: list[Any]) -> Any:
-    """Returns the sheet that `sheet` names, or else the only one that has a table."""
+    """Returns the one of `sheets` that `source.config` names, or the only one with a table."""
     selection = source.config.sheet
     if selection is not None:
         candidates = [sheet for sheet in sheets if sheet.title.casefold() == selection.casefold()]
@@ -95,10 +95,12 @@ def _read_rows(path: str, sheet: Any, gaps: Iterable[xlsx_gaps.Gap] = ()) -> Ite
             while cells and not cells[-1].strip():
                 cells.pop()
             # A formula is content. The rest of a merged range is not, as with a title.
-            width = max([len(cells), *(gap.max_column for gap in row_gaps if not gap.is_merged)])
-            if not width:
+            cell_count = max(
+                [len(cells), *(gap.max_column for gap in row_gaps if not gap.is_merged)]
+            )
+            if not cell_count:
                 continue
-            column_count = max(column_count, width)
+            column_count = max(column_count, cell_count)
             cells += [""] * (column_count - len(cells))
             for gap in row_gaps:
                 for index in range(gap.min_column - 1, min(gap.max_column, column_count)):

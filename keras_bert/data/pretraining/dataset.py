@@ -80,7 +80,7 @@ class PretrainingDataset:
         self._blocks: dict[int, Future[Rows]] = {}
         if corpus.document_count == 1 and config.sentence_task == "next_sentence":
             logger.warning(
-                "The corpus is a single document, so the random segments of next-sentence "
+                "The corpus is a single document, so the random spans of next-sentence "
                 "prediction come from that same document. Separate documents with blank lines, "
                 "or set `sentence_task` to sentence_order or none."
             )
@@ -94,12 +94,12 @@ class PretrainingDataset:
             sentence task, `next_sentence_positions`, `next_sentence_labels` and
             `next_sentence_weights`, each [count, max_examples].
         """
-        parts, size = [], self._block_size
+        batches, size = [], self._block_size
         for block_index in range(start // size, (start + count - 1) // size + 1):
             offset = start - block_index * size
             rows = slice(max(offset, 0), offset + count)
-            parts.append({name: x[rows] for name, x in self._get_block(block_index).items()})
-        return concatenate_rows(parts)
+            batches.append({name: x[rows] for name, x in self._get_block(block_index).items()})
+        return concatenate_rows(batches)
 
     def _get_block(self, block_index: int) -> Rows:
         if next(iter(self._blocks), None) != block_index:
@@ -124,7 +124,7 @@ class PretrainingDataset:
 
         # Each pass appends one example to every row that has enough tokens left.
         rows, used_lengths = np.arange(size), np.zeros(size, int)
-        segments: list[np.ndarray] = []
+        spans: list[np.ndarray] = []
         for example_index in range(max_examples if has_sentence_task else row_length):
             max_lengths = self._window_length - used_lengths
             examples = sample_examples(self._corpus, self._config, offsets, max_lengths, random)
@@ -135,7 +135,7 @@ class PretrainingDataset:
             first_indices = cls_indices + 1
             for type_id, lengths in enumerate(examples.lengths):
                 columns = (first_indices, examples.starts[type_id], lengths, cls_indices)
-                segments.append(np.stack(np.broadcast_arrays(*columns, example_index + 1, type_id)))
+                spans.append(np.stack(np.broadcast_arrays(*columns, example_index + 1, type_id)))
                 first_indices = first_indices + lengths + 1
             used_lengths = used_lengths + examples.lengths.sum(axis=0) + special_token_count
             is_open = used_lengths <= row_length - _MIN_EXAMPLE_LENGTH
@@ -144,44 +144,42 @@ class PretrainingDataset:
             if not len(rows):
                 break
 
-        block = self._fill_rows(np.concatenate(segments, axis=1), random)
+        block = self._fill_rows(np.concatenate(spans, axis=1), random)
         if has_sentence_task:
             block["next_sentence_positions"], block["next_sentence_labels"] = cls_positions, labels
             block["next_sentence_weights"] = weights.astype(np.float32)
         return block
 
-    def _fill_rows(self, segments: np.ndarray, random: np.random.Generator) -> Rows:
+    def _fill_rows(self, spans: np.ndarray, random: np.random.Generator) -> Rows:
         """Returns the masked rows of a block.
 
         Args:
-            segments: [6, segments] in any order: the flat index of the first token in the block,
+            spans: [6, spans] in any order: the flat index of the first token in the block,
                 its corpus offset, the length, the flat index of the example's `[CLS]`, the
                 example's 1-based number in its row, and the token type.
             random: The source of the masks.
         """
         tokenizer, shape = self._tokenizer, (self._block_size, self.row_length)
-        segments = segments.take(segments[0].argsort(), axis=1)
-        first_indices, _, lengths, cls_indices, example_numbers, type_ids = segments.astype(
-            np.int32
-        )
+        spans = spans.take(spans[0].argsort(), axis=1)
+        first_indices, _, lengths, cls_indices, example_numbers, type_ids = spans.astype(np.int32)
         sep_indices = first_indices + lengths
-        # A slot belongs to the last segment that starts at or before it. A first segment starts at
-        # its [CLS], and padding belongs to the segment before it.
+        # A slot belongs to the last span that starts at or before it. A first span starts at
+        # its [CLS], and padding belongs to the span before it.
         is_boundary = np.zeros(math.prod(shape), bool)
         is_boundary[np.where(type_ids, first_indices, cls_indices)[1:]] = True
-        segment_ids = np.cumsum(is_boundary, dtype=np.intp)
-        indices = np.arange(len(segment_ids), dtype=np.int32)
-        is_token = indices <= sep_indices.take(segment_ids)
+        span_indices = np.cumsum(is_boundary, dtype=np.intp)
+        indices = np.arange(len(span_indices), dtype=np.int32)
+        is_token = indices <= sep_indices.take(span_indices)
 
-        corpus_offsets = (segments[1] - segments[0]).take(segment_ids) + indices
+        corpus_offsets = (spans[1] - spans[0]).take(span_indices) + indices
         ids = self._corpus.ids.take(corpus_offsets, mode="clip").astype(np.int32)
         ids[~is_token], is_candidate = tokenizer.pad_id, is_token.copy()
         ids[cls_indices], ids[sep_indices] = tokenizer.cls_id, tokenizer.sep_id
         is_candidate[cls_indices] = is_candidate[sep_indices] = False
         inputs = {
-            "input_mask": example_numbers.take(segment_ids),
-            "input_type_ids": type_ids.take(segment_ids),
-            "position_ids": indices - cls_indices.take(segment_ids),
+            "input_mask": example_numbers.take(span_indices),
+            "input_type_ids": type_ids.take(span_indices),
+            "position_ids": indices - cls_indices.take(span_indices),
         }
         rows = {name: (values * is_token).reshape(shape) for name, values in inputs.items()}
         return rows | self._masker.mask_rows(
@@ -189,7 +187,7 @@ class PretrainingDataset:
         )
 
     def _compute_window_offsets(self, rows: range) -> np.ndarray:
-        """Returns the corpus offset of each row's window, by a shuffle that needs no memory.
+        """Returns the window offset of each of `rows`, by a shuffle that needs no memory.
 
         A stride that is coprime to the number of windows visits each window once in an epoch.
         """
@@ -207,11 +205,11 @@ class PretrainingDataset:
 
 
 def get_window_length(config: PretrainingDataConfig) -> int:
-    """Returns the number of corpus tokens in a row that holds one example."""
+    """Returns the number of corpus tokens in a row of `config` that holds one example."""
     special_token_count = 2 if config.sentence_task == "none" else 3
     return (config.max_seq_length or DEFAULT_ROW_LENGTH) - special_token_count
 
 
-def concatenate_rows(parts: Sequence[Rows]) -> Rows:
-    """Returns a copy of `parts`, concatenated along the row axis."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def concatenate_rows(batches: Sequence[Rows]) -> Rows:
+    """Returns a copy of `batches`, concatenated along the row axis."""
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -1,7 +1,7 @@
 """Samples pretraining examples as token ranges of a corpus, for many rows at once.
 
 The rules are those of Google's `create_pretraining_data.py`. All arrays have one element for each
-example, and all offsets count tokens from the start of the corpus.
+example, and all offsets count tokens from the start of the corpus. A span is one text of a pair.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ class Examples(NamedTuple):
     """Sampled examples.
 
     Attributes:
-        starts: [segments, examples], the offset of each segment's first token.
-        lengths: [segments, examples]. There are two segments, or one without a sentence task.
-        labels: 1 if the second segment does not follow the first, else 0.
+        starts: [spans, examples], the offset of each span's first token.
+        lengths: [spans, examples]. There are two spans, or one without a sentence task.
+        labels: 1 if the second span does not follow the first, else 0.
         next_offsets: The offset from which the next example of the same row is sampled.
     """
 
@@ -54,7 +54,7 @@ def sample_examples(
         corpus: The corpus.
         config: Supplies `sentence_task` and `short_seq_prob`.
         offsets: Each example starts with the sentence that contains its offset.
-        max_lengths: The maximum number of tokens in each example's segments; at least 2.
+        max_lengths: The maximum number of tokens in each example's spans; at least 2.
         random: The source of all random choices.
     """
     count = len(offsets)
@@ -65,7 +65,7 @@ def sample_examples(
         lengths = np.minimum(passages.stops - passages.starts, max_lengths)
         return Examples(passages.starts[None], lengths[None], np.zeros(count, int), passages.stops)
 
-    # A passage of one sentence is not split, and always gets a random second segment.
+    # A passage of one sentence is not split, and always gets a random second span.
     boundary_counts = passages.stop_sentences - passages.first_sentences - 1
     split_sentences = passages.first_sentences + 1 + random.integers(boundary_counts.clip(1))
     splits = corpus.sentence_starts.take(split_sentences)
@@ -79,7 +79,7 @@ def sample_examples(
     random_bounds = _sample_unrelated(corpus, passages, split_sentences, random_lengths, random)
     starts[1], stops[1] = np.where(is_random, random_bounds, (starts[1], stops[1]))
     starts, lengths = _truncate_pairs(starts, stops - starts, max_lengths, random)
-    # The sentences that a random segment displaced go to the next example.
+    # The sentences that a random span displaced go to the next example.
     return Examples(starts, lengths, labels, np.where(is_random, splits, passages.stops))
 
 
@@ -108,32 +108,32 @@ def _sample_unrelated(
     target_lengths: np.ndarray,
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the starts and stops of random second segments, none of them a true continuation.
+    """Returns the starts and stops of random second spans that do not continue `passages`.
 
-    They come from other documents. If there is only one, they come from outside the first segment
-    and the sentence after it, or else repeat the first segment.
+    They come from other documents. If there is only one, they come from outside the first span
+    and the sentence after it, or else repeat the first span.
     """
     token_count = len(corpus.ids)
-    # That sentence is excluded even in the next document, as a long document is stored in parts.
+    # That sentence is excluded even in the next document, as a long document is stored as several.
     excluded_stops = corpus.sentence_starts.take(split_sentences + 1, mode="clip")
     excluded_starts = passages.starts
     if corpus.document_count > 1:
         excluded_starts = passages.document_starts
         excluded_stops = np.maximum(excluded_stops, passages.document_stops)
     # Sampling by token, not by document, keeps very short documents from dominating.
-    other_counts = token_count - (excluded_stops - excluded_starts)
-    offsets = (excluded_stops + random.integers(other_counts.clip(1))) % token_count
-    segments = _find_passages(corpus, offsets, target_lengths)
-    # A segment that starts before the first one must not reach the true continuation.
+    candidate_counts = token_count - (excluded_stops - excluded_starts)
+    offsets = (excluded_stops + random.integers(candidate_counts.clip(1))) % token_count
+    spans = _find_passages(corpus, offsets, target_lengths)
+    # A span that starts before the first one must not reach the true continuation.
     splits = corpus.sentence_starts.take(split_sentences)
-    stops = np.where(segments.starts < splits, np.minimum(segments.stops, splits), segments.stops)
-    return segments.starts, stops
+    stops = np.where(spans.starts < splits, np.minimum(spans.stops, splits), spans.stops)
+    return spans.starts, stops
 
 
 def _truncate_pairs(
     starts: np.ndarray, lengths: np.ndarray, max_lengths: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Removes tokens from the longer segment, each from its front or its back at random."""
+    """Shortens each pair's longer span to fit `max_lengths`, from either end at `random`."""
     first_limits = np.maximum(max_lengths - lengths[1], (max_lengths + 1) // 2)
     first_lengths = np.minimum(lengths[0], first_limits)
     kept_lengths = np.stack([first_lengths, np.minimum(lengths[1], max_lengths - first_lengths)])

@@ -98,7 +98,7 @@ class Masker:
 def _shuffle_positions(
     is_candidate: np.ndarray, count: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Returns int32 [rows, count]: each row's candidate positions in random order, then others."""
+    """Returns `count` positions of each row: first those where `is_candidate`, shuffled."""
     # The position is stored in the low bits of a random key, as `sort` is faster than `argsort`.
     row_length = is_candidate.shape[1]
     position_mask = np.uint32(2 ** row_length.bit_length() - 1)

@@ -119,7 +119,7 @@ def is_prepared_corpus(path: str) -> bool:
 
 
 def read_manifest(directory: str) -> dict[str, Any]:
-    """Returns the manifest of a prepared corpus, after checking its format version."""
+    """Returns the manifest in `directory`, after checking its format version."""
     path = os.path.join(directory, MANIFEST_FILE)
     try:
         with gfile.GFile(path, "rb") as file:
@@ -156,5 +156,5 @@ def read_shards(directory: str, tokenizer: BaseTokenizer) -> Iterator[Shard]:
 
 
 def compute_list_digest(strings: list[str]) -> str:
-    """Returns the SHA-256 digest of a list of strings."""
+    """Returns the SHA-256 digest of `strings`."""
     return hashlib.sha256(json.dumps(strings).encode()).hexdigest()

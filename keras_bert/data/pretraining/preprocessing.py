@@ -97,7 +97,7 @@ class ShardEncoder:
 
 
 def tokenize_source(source: TextSource, tokenizer: BaseTokenizer) -> Iterable[Shard]:
-    """Yields the shards that `write_prepared_corpus` would write."""
+    """Yields the shards that `write_prepared_corpus` would write for `source` and `tokenizer`."""
     encoder = ShardEncoder(tokenizer, source.language)
     return _map_shard_inputs(lambda item: encoder.encode_documents(item[1]), source)
 
@@ -162,8 +162,8 @@ def _map_shard_inputs[T](function: Callable[[_ShardInput], T], source: TextSourc
     return _map_in_threads(function, itertools.chain.from_iterable(partitions))
 
 
-def _map_in_threads[T](function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Like `Executor.map`, but reads only one item ahead for each core, and shows progress."""
+def _map_in_threads[S, T](function: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
+    """Maps `function` over `items`, reading one item ahead for each core, and shows progress."""
     thread_count = cpu_info.get_cpu_count()
     with ThreadPoolExecutor(thread_count) as executor:
         futures: collections.deque[Future[T]] = collections.deque()

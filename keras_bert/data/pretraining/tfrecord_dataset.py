@@ -36,7 +36,7 @@ class _Block(NamedTuple):
 
 
 def is_tfrecord_file(path: str) -> bool:
-    """Checks the first record's checksum, because these files have no standard suffix."""
+    """Checks the first record's checksum in `path`, as these files have no standard suffix."""
     try:
         return next(_read_records(path), None) is not None
     except InputError:
@@ -109,7 +109,7 @@ class TFRecordPretrainingDataset:
 
     def get_rows(self, start: int, count: int) -> Rows:
         """Returns `count` consecutive rows."""
-        parts, stop = [], start + count
+        batches, stop = [], start + count
         while start < stop:
             epoch, index = divmod(start, self.rows_per_epoch)
             order, block_stops = self._get_epoch_order(epoch)
@@ -117,9 +117,9 @@ class TFRecordPretrainingDataset:
             block = self._blocks[order[position]]
             offset = block.record_count - int(block_stops[position] - index)
             rows = slice(offset, offset + stop - start)
-            parts.append({name: x[rows] for name, x in self._get_block_rows(block).items()})
+            batches.append({name: x[rows] for name, x in self._get_block_rows(block).items()})
             start += block.record_count - offset
-        return concatenate_rows(parts)
+        return concatenate_rows(batches)
 
     def _shuffle_blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._blocks))
@@ -161,7 +161,7 @@ class TFRecordPretrainingDataset:
                     )
 
     def _check_ranges(self, features: Rows, block: _Block) -> None:
-        """Refuses indices out of range, which an accelerator would not report."""
+        """Refuses out-of-range indices in `features`, which an accelerator would not report."""
         limits = dict.fromkeys(("input_ids", "masked_lm_ids"), self._vocabulary_size)
         limits |= {"masked_lm_positions": self.row_length, "segment_ids": 2, _LABEL_FEATURE: 2}
         for name, limit in limits.items():
@@ -181,7 +181,7 @@ def _read_records(path: str) -> Iterator[bytes]:
 
 
 def _index_file(path: str, update_digest: Callable[[bytes], None]) -> Iterator[_Block]:
-    """Yields the blocks of a file. Reading it verifies its checksums."""
+    """Yields the blocks of `path`, after verifying and passing each to `update_digest`."""
     byte_offset, first_record, records = 0, 0, _read_records(path)
     while block := list(itertools.islice(records, _BLOCK_SIZE)):
         update_digest(b"".join(block))
