@@ -33,7 +33,7 @@ from keras_bert.data.pretraining.config import PretrainingDataConfig
 from keras_bert.data.pretraining.loading import create_dataset
 from keras_bert.data.pretraining.prepared_corpus import Shard
 from keras_bert.tasks.masked_lm.objective import create_pretraining_objective
-from keras_bert.tasks.objective import create_objective
+from keras_bert.tasks.training_data import create_objective
 from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.objective import Objective

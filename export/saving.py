@@ -20,7 +20,7 @@ from keras_bert.inference.model_metadata import PRECISIONS
 from keras_bert.runtimes import layout, registry
 from keras_bert.runtimes.layer_functions import EncoderGraphBuilder
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.paths import StrPath, gfile

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_bert.inference.graph import LayerStackFn, Signature, Tensors
 from keras_bert.inference.model_metadata import CUSTOM_TASK_NAME, DEFAULT_SIGNATURE, ModelMetadata
 from keras_bert.models.encoder import Encoder, override_layer_stacks
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils import compat
 from keras_bert.utils.errors import InputError

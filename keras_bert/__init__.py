@@ -4,16 +4,16 @@ Importing this package is instant: TensorFlow is imported only when one of its n
 """
 
 import importlib
-import os
 from types import ModuleType
 from typing import Any
 
 import wrapt
 
+from keras_bert.utils import process_state
+
 __version__ = "0.2.0"
 
-# Lets each Session have its own number of threads, which the runtimes of `export` need.
-os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "true")
+process_state.allow_session_thread_pools()
 
 _PUBLIC = {
     "load": "tasks",

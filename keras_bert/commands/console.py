@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import logging
@@ -111,12 +112,15 @@ def import_tensorflow_quietly() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Its shared libraries write to file descriptor 2 as they load, before they read any setting.
     original_descriptor = os.dup(2)
+    gc.disable()  # Collections during the import take a second, and find no garbage.
     try:
         with open(os.devnull, "w") as null_file:
             os.dup2(null_file.fileno(), 2)
         tf = importlib.import_module("tensorflow")
         tf.config.list_physical_devices()
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(original_descriptor, 2)
         os.close(original_descriptor)
     tf.get_logger().setLevel(logging.ERROR)

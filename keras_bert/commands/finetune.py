@@ -14,8 +14,8 @@ from keras_bert.workflows.finetune_config import CONFIG_CLASSES
 def define_flags(flag_values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     flag_definitions.define_flags(flag_values, DataConfig, "Data files")
-    for config_class in CONFIG_CLASSES:
-        flag_definitions.define_flags(flag_values, config_class)
+    for config_class in CONFIG_CLASSES:  # The number of predicted tokens changes no loss or metric.
+        flag_definitions.define_flags(flag_values, config_class, exclude=["top_k"])
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:

@@ -12,6 +12,8 @@ from keras_bert import search
 from keras_bert.commands import console, flag_definitions
 from keras_bert.data.config import CORPUS_FIELDS, DataConfig
 from keras_bert.search.config import IndexConfig
+from keras_bert.tasks.embedding.config import EmbedderSettings
+from keras_bert.tasks.flags import list_other_flags
 from keras_bert.utils.config_fields import REQUIRED, Config, define_field
 from keras_bert.workflows.model_config import InferenceConfig
 
@@ -25,7 +27,9 @@ class PathConfig(Config):
 def define_flags(flag_values: flags.FlagValues) -> None:
     flag_definitions.define_flags(flag_values, PathConfig)
     flag_definitions.define_flags(flag_values, IndexConfig)
-    flag_definitions.define_flags(flag_values, InferenceConfig)
+    flag_definitions.define_flags(
+        flag_values, InferenceConfig, exclude=list_other_flags(EmbedderSettings)
+    )
     fields = (*CORPUS_FIELDS, "id_column")
     flag_definitions.define_flags(flag_values, DataConfig, "Data", include=fields)
 

@@ -18,6 +18,8 @@ from keras_bert.data import ids, readers, streams
 from keras_bert.data.config import CORPUS_FIELDS, DataConfig
 from keras_bert.data.examples import TextExample
 from keras_bert.search.config import DEFAULT_TOP_K, RetrievalConfig
+from keras_bert.tasks.embedding.config import EmbedderSettings
+from keras_bert.tasks.flags import list_other_flags
 from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows.model_config import InferenceConfig
@@ -37,7 +39,9 @@ class QueryConfig(Config):
 def define_flags(flag_values: flags.FlagValues) -> None:
     flag_definitions.define_flags(flag_values, RetrievalConfig, ESSENTIAL_GROUP)
     flag_definitions.define_flags(flag_values, QueryConfig, ESSENTIAL_GROUP)
-    flag_definitions.define_flags(flag_values, InferenceConfig)
+    flag_definitions.define_flags(
+        flag_values, InferenceConfig, exclude=list_other_flags(EmbedderSettings)
+    )
     flag_definitions.define_flags(flag_values, DataConfig, "Data", include=CORPUS_FIELDS)
 
 

@@ -91,7 +91,7 @@ def _read_server_config(options: flags.FlagValues) -> ServerConfig:
             f"`{model_flag_names[0]}` cannot be combined with `model_base_path` or "
             "`model_config_file`."
         )
-    directory = model_loading.get_export_directory(model_config)
+    directory = model_loading.ensure_export(model_config)
     model_id = config.model_id or options.model
     return dataclasses.replace(config, model_base_path=directory, model_id=model_id)
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from keras_bert.inspection.hidden_states import encode_texts
 from keras_bert.layers import packing
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
 from keras_bert.utils import files
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.paths import StrPath

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.layers import packing
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import sequences
 from keras_bert.utils.errors import InputError

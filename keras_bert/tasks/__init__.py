@@ -10,17 +10,12 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["TASKS", "Task", "get_task_class", "load", "load_checkpoint", "register_task"]
 
 if TYPE_CHECKING:
-    from keras_bert.tasks.base import Task
-    from keras_bert.tasks.registry import (
-        TASKS,
-        get_task_class,
-        load,
-        load_checkpoint,
-        register_task,
-    )
+    from keras_bert.tasks.keras_facade import Task
+    from keras_bert.tasks.loading import get_task_class, load, load_checkpoint
+    from keras_bert.tasks.registry import TASKS, register_task
 else:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.registry"), name)
+        return getattr(importlib.import_module(f"{__name__}.loading"), name)

@@ -1,17 +1,20 @@
-"""The `Task` interface: a tokenizer, an encoder, a head, and the way to train and score them."""
+"""The definition of a task: a tokenizer, an encoder, a head, and their training and metrics."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import keras
 import tensorflow as tf
 
+from keras_bert.checkpoints import Checkpoint
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import ExampleReader
 from keras_bert.inference import model_metadata
 from keras_bert.inference.accelerator import TaskAccelerator
-from keras_bert.inference.embedding_options import SimilarityMixin
 from keras_bert.inference.graph import (
     InferenceGraph,
     LayerStackFn,
@@ -21,15 +24,14 @@ from keras_bert.inference.graph import (
 )
 from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts
 from keras_bert.inference.prediction import Model
-from keras_bert.inference.reranking import RerankMixin
 from keras_bert.layers.dropout import create_random_seed, split_seed
 from keras_bert.layers.packing import TOKENS_PER_MICRO_BATCH, Batch
+from keras_bert.models import conversion
 from keras_bert.models.encoder import Encoder
-from keras_bert.tasks.keras_adapter import KerasTrainingMixin
-from keras_bert.tasks.learned_state import LearnedStateMixin
+from keras_bert.tasks.config import TaskSettings
+from keras_bert.tasks.losses import Loss
 from keras_bert.tasks.metrics import EvaluationResult
 from keras_bert.tasks.round_trip import Comparisons
-from keras_bert.tasks.serialization import SerializationMixin
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
@@ -37,12 +39,12 @@ from keras_bert.utils.forking import check_not_forked
 MIN_SEQUENCE_LENGTH = 8
 
 
-class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, KerasTrainingMixin):
-    """A Keras model from raw strings to final answers.
+class TaskDefinition(keras.Model):
+    """The hooks that define a task, and the inference and the forward pass that they give.
 
-    Inference runs `preprocess`, `compute_hidden_states`, `apply_head`, `select_outputs` and
-    `postprocess`, in one graph. Training runs `tokenize_examples` on the host, then `forward` and
-    `compute_example_loss` on packed batches.
+    Inference runs `preprocess`, the encoder, `apply_head`, `select_outputs` and `postprocess`, in
+    one graph. Training runs `tokenize_examples` on the host, then `forward` and the result of
+    `create_loss` on packed batches. A task subclasses `Task`, which adds Keras's methods.
 
     Args:
         tokenizer: A `Tokenizer`.
@@ -52,18 +54,43 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         **kwargs: Arguments of `keras.Model`.
 
     Attributes:
-        signature_inputs, input_schema, output_schema: See `ModelMetadata`.
+        task_name: The value of `--task`.
+        architecture: The suffix of the class name in transformers, such as `ForMaskedLM`.
+        head_name: The head's name in the family's weight mapping, or None without a head.
+        needs_pooler: Whether the head reads the encoder's pooler.
+        signature_inputs, input_schema, output_schema, capabilities: See `ModelMetadata`.
+        config_class: Defines the task's flags, each of which is a constructor argument.
+        example_reader: Reads the task's labeled files. None if it cannot be fine-tuned.
+        stored_settings: The constructor arguments for which transformers has no key. They are
+            attributes of the task, and `config.json` has them under `keras_bert`.
+        learned_settings: The attributes that training sets. Their values must be JSON values.
+        tuned_settings: For each attribute that validation tunes, the metric with its value.
         reads_masks: Whether `[MASK]` in a text is the mask token.
         default_max_length: An upper bound on the default of `max_length`.
-        example_reader: Reads the task's labeled files. None if it cannot be fine-tuned.
+        step_count_factor: The number of steps that the task needs, relative to a classifier.
+        supports_early_exit: Whether the task has the attribute `early_exit`.
+        is_legacy_run: Whether the task resumes a run of release 0.2.0 or earlier, and must
+            therefore prepare its examples as that release did.
     """
 
+    task_name: ClassVar[str]
+    architecture: str
+    head_name: ClassVar[str | None] = None
+    needs_pooler: ClassVar[bool] = False
     signature_inputs: ClassVar[dict[str, list[str]]] = {model_metadata.DEFAULT_SIGNATURE: ["text"]}
     input_schema: ClassVar[dict[str, dict[str, Any]]] = {}
     output_schema: ClassVar[dict[str, Any]]
+    capabilities: frozenset[str] = frozenset()
+    config_class: ClassVar[type[TaskSettings]] = TaskSettings
+    example_reader: ClassVar[type[ExampleReader] | None] = None
+    stored_settings: ClassVar[tuple[str, ...]] = ()
+    learned_settings: ClassVar[tuple[str, ...]] = ()
+    tuned_settings: ClassVar[dict[str, str]] = {}
     reads_masks: ClassVar[bool] = False
     default_max_length: ClassVar[int | None] = None
-    example_reader: ClassVar[type[ExampleReader] | None] = None
+    step_count_factor: ClassVar[int] = 1
+    supports_early_exit: ClassVar[bool] = False
+    is_legacy_run = False
 
     def __init__(
         self,
@@ -75,7 +102,7 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
     ) -> None:
         super().__init__(**{"dtype": encoder.dtype_policy} | kwargs)
         self.tokenizer, self.encoder = tokenizer, encoder
-        self.head = None
+        self.head: Any = None
         self.labels: list[str] = []
         self.untrained_head = untrained_head
 
@@ -93,24 +120,15 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
                 f"model's {limit} positions; received {max_length}."
             )
         self.max_length = max_length
+        self._learned_json = "{}"  # A string, because Keras would track a dict.
         self._graph_cache = _GraphCache()
         self.built = True
 
-    # The stages of inference.
+    # Hooks for inference.
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Tokenizes a signature's `inputs`, which are keyed by name."""
         raise NotImplementedError
-
-    def compute_hidden_states(
-        self,
-        batch: Batch,
-        seed: tf.Tensor | None = None,
-        layer_stack_fn: LayerStackFn | None = None,
-    ) -> tf.Tensor:
-        """Returns the encoder's `[slots, hidden_size]` output. A `seed` turns dropout on."""
-        outputs = self._run_encoder(batch, seed, layer_stack_fn)
-        return tf.reshape(outputs["sequence_output"], [-1, self.encoder.config.hidden_size])
 
     def apply_head(
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
@@ -138,7 +156,7 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         """Returns the signatures that an export has besides those of `graph`."""
         return {}
 
-    # Training and evaluation.
+    # Hooks for training and evaluation.
 
     @classmethod
     def infer_settings(
@@ -157,7 +175,9 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         """
         return {}
 
-    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
+    def adapt_to_examples(
+        self, examples: Sequence[Any], teacher: TaskDefinition | None = None
+    ) -> None:
         """Learns from `examples` before they are tokenized. `teacher` stands in for absent labels.
 
         The result must be stored in a weight, or in one of `learned_settings`.
@@ -166,8 +186,10 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
     def initialize_output_bias(self, dataset: TokenizedDataset) -> None:
         """Starts new outputs at the frequencies of the targets of `dataset`, if that helps."""
 
-    def adapt_decoding(self, examples: Sequence[Any]) -> None:
-        """Sets what labeled training `examples` imply for splitting inputs and decoding outputs."""
+    def get_example_texts(self, example: Any) -> list[str]:
+        """Returns the texts of `example` as the tokenizer reads them, to count long examples."""
+        texts = (getattr(example, name, None) for name in ("text", "pair", "question", "context"))
+        return [text for text in texts if text is not None]
 
     def compare_targets(self, examples: Sequence[Any], dataset: TokenizedDataset) -> Comparisons:
         """Decodes the targets in `dataset`, and compares each with its label in `examples`."""
@@ -177,15 +199,9 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         """Returns the token ids and targets. Unless `labeled`, the targets are placeholders."""
         raise NotImplementedError
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        """Returns the loss of `forward`'s `outputs` for each entry of `batch["target_weights"]`."""
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        """Returns the loss for the targets of `dataset`, and for the outputs of any `teacher`."""
         raise NotImplementedError
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        """Returns the distance to `teacher_outputs`, in the shape of `compute_example_loss`."""
-        raise InputError(f"The task {self.task_name} does not support a `teacher`.")
 
     @classmethod
     def evaluate_examples(
@@ -194,14 +210,75 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
         """Scores the records that `model`, a task or an export, gives for `examples`."""
         raise NotImplementedError
 
-    def apply_metrics(self, metrics: dict[str, Any]) -> None:
-        """Adopts the settings that `evaluate_examples` tuned, such as a threshold."""
-
     def convert_arrays_to_examples(self, x: Any, y: Any) -> Sequence[Any]:
         """Returns examples for the arguments `x` and `y` of `fit`."""
         raise NotImplementedError
 
+    # Hooks for storage.
+
+    def get_settings(self) -> dict[str, Any]:
+        """Returns the subclass's constructor arguments, as JSON values."""
+        return {name: getattr(self, name) for name in self.stored_settings}
+
+    @classmethod
+    def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Returns the arguments that the files of transformers or sentence-transformers imply."""
+        return {}
+
+    def write_settings(self, checkpoint: Checkpoint) -> None:
+        """Adds to `checkpoint` what `read_settings` reads."""
+
     # Methods that all tasks share.
+
+    @classmethod
+    def has_head(cls, checkpoint: Checkpoint) -> bool:
+        """Returns whether `checkpoint` has weights for this task's head."""
+        return cls.head_name is None or conversion.has_layer(checkpoint, cls.head_name)
+
+    def get_heads(self) -> list[keras.layers.Layer]:
+        """Returns the layers besides the encoder that a checkpoint stores."""
+        return [] if self.head is None else [self.head]
+
+    def has_untrained_head(self) -> bool:
+        """Returns whether the head still has its random initial weights."""
+        # Comparing weights detects training by any means, a user's own loop included.
+        return bool(self.untrained_head) and self.untrained_head == self.compute_head_digest()
+
+    def check_trained(self) -> None:
+        """Raises `InputError` if the head still has its random initial weights."""
+        if self.has_untrained_head():
+            raise InputError(
+                f"The {self.task_name} head has never been trained: fine-tune it first."
+            )
+
+    def compute_head_digest(self) -> str:
+        """Returns a short digest of the head's first kernel."""
+        weight = self.head.kernel if hasattr(self.head, "kernel") else self.head.weights[0]
+        return hashlib.sha256(weight.numpy().tobytes()).hexdigest()[:16]
+
+    def set_learned_settings(self, values: Mapping[str, Any]) -> None:
+        """Adopts those of `values` whose names are in `learned_settings`."""
+        learned = {name: values[name] for name in self.learned_settings if name in values}
+        for name, value in learned.items():
+            setattr(self, name, value)
+        self._learned_json = json.dumps(json.loads(self._learned_json) | learned)
+
+    def has_user_setting(self, name: str) -> bool:
+        """Returns whether the learned setting `name` has a value that the user chose.
+
+        Any other value was derived from earlier weights or data, so training replaces it.
+        """
+        return getattr(self, name) not in (None, json.loads(self._learned_json).get(name))
+
+    def compute_hidden_states(
+        self,
+        batch: Batch,
+        seed: tf.Tensor | None = None,
+        layer_stack_fn: LayerStackFn | None = None,
+    ) -> tf.Tensor:
+        """Returns the encoder's `[slots, hidden_size]` output. A `seed` turns dropout on."""
+        outputs = self._run_encoder(batch, seed, layer_stack_fn)
+        return tf.reshape(outputs["sequence_output"], [-1, self.encoder.config.hidden_size])
 
     def forward(
         self,
@@ -247,11 +324,14 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
 
     def _can_skip_other_tokens(self) -> bool:
         """Returns `reads_cls_only`, unless a subclass overrides the methods that it describes."""
-        owner = next(cls for cls in type(self).__mro__ if "reads_cls_only" in vars(cls))
+        defining_class = next(cls for cls in type(self).__mro__ if "reads_cls_only" in vars(cls))
         names = ("apply_head", "compute_head_inputs", "compute_hidden_states")
         return (
             self.reads_cls_only
-            and all(getattr(type(self), name, None) is getattr(owner, name, None) for name in names)
+            and all(
+                getattr(type(self), name, None) is getattr(defining_class, name, None)
+                for name in names
+            )
             and type(self.encoder).call is Encoder.call
         )
 
@@ -303,6 +383,7 @@ class Task(SerializationMixin, RerankMixin, SimilarityMixin, LearnedStateMixin, 
             max_length=self.max_length,
             settings={name: value for name, value in settings.items() if name != "labels"},
             input_schema=self.input_schema,
+            capabilities=self.capabilities,
         )
 
 
@@ -312,8 +393,7 @@ class _GraphCache:
     def __init__(self) -> None:
         self._key: str | None = None
 
-    def get_graph(self, task: Task) -> Any:
-        """Returns an object with the `run` method of an `InferenceGraph`."""
+    def get_graph(self, task: TaskDefinition) -> TaskAccelerator:
         layer_ids = [id(layer) for layer in (task.tokenizer, task.encoder, task.head)]
         key = repr((task.metadata, task.encoder.lora_rank, layer_ids))
         if key != self._key:

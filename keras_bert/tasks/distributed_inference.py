@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_bert.data.packed_dataset import create_packed_batch, expand_ranges
 from keras_bert.inference.graph import InferenceGraph, Tensors
 from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record, Texts
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.training import collectives
 from keras_bert.training.config import TrainingConfig
@@ -35,7 +36,9 @@ class DistributedModel:
         strategy: The devices.
     """
 
-    def __init__(self, task: Any, config: TrainingConfig, strategy: tf.distribute.Strategy) -> None:
+    def __init__(
+        self, task: TaskDefinition, config: TrainingConfig, strategy: tf.distribute.Strategy
+    ) -> None:
         self._task, self._replica_count = task, strategy.num_replicas_in_sync
         self._local_replicas = collectives.get_local_replica_ids(strategy)
         self._step = EvaluationStep(self._compute_shard_outputs, config, strategy)
@@ -58,8 +61,8 @@ class DistributedModel:
 
     def _compute_shard_outputs(self, shard: Tensors) -> Tensors:
         # Each replica fills its own slice, so the sum over replicas gathers the outputs.
-        is_own = tf.range(self._replica_count)[:, None, None] == shard["replica_id"]
-        return {"outputs": tf.where(is_own, self._task.forward(shard), 0.0)}
+        is_local = tf.range(self._replica_count)[:, None, None] == shard["replica_id"]
+        return {"outputs": tf.where(is_local, self._task.forward(shard), 0.0)}
 
     def _run_sequences(self, sequences: Sequences, features: Tensors) -> tf.Tensor:
         ids, types, lengths = (values.numpy() for values in sequences)
@@ -69,10 +72,10 @@ class DistributedModel:
         for first, offsets in _assign_offsets(lengths, shape):
             rows = slice(first, first + len(offsets))
             tokens = slice(bounds[rows.start], bounds[rows.stop])
-            part = Sequences(ids[tokens], types[tokens], lengths[rows])
-            batch = create_packed_batch(part, offsets, shape)
+            shard = Sequences(ids[tokens], types[tokens], lengths[rows])
+            batch = create_packed_batch(shard, offsets, shape)
             batch |= {name: values[rows].numpy() for name, values in features.items()}
-            shards.append((batch, expand_ranges(offsets, part.lengths)))
+            shards.append((batch, expand_ranges(offsets, shard.lengths)))
 
         results = []
         for start in range(0, len(shards), self._replica_count):

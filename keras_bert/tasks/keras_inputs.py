@@ -10,10 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.data.examples import TextExample
 from keras_bert.data.formats.rows import convert_to_python
-from keras_bert.data.labels import LabelEncoder
-from keras_bert.tasks.text_inputs import get_text_columns
+from keras_bert.inference.capabilities import EMBED
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.utils.errors import InputError
 
 DEFAULT_BATCH_SIZE = 32  # As in Keras.
@@ -49,12 +48,16 @@ class BatchLimit(NamedTuple):
 
 
 def read_data(
-    task: Any, x: Any, y: Any = None, sample_weight: Any = None, limit: BatchLimit | None = None
+    task: TaskDefinition,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    limit: BatchLimit | None = None,
 ) -> PythonData:
     """Reads lists, arrays, tensors, pandas objects, or any source of batches into memory.
 
     Args:
-        task: The `Task`, whose signatures name the keys of a dict input.
+        task: The task, whose signatures name the keys of a dict input.
         x, y, sample_weight: As in `keras.Model.fit`.
         limit: How much of a `tf.data.Dataset`, `PyDataset` or iterator to read. By default, all.
     """
@@ -92,7 +95,7 @@ def slice_examples(x: Any, rows: slice) -> Any:
     return tuple(column[rows] for column in x) if isinstance(x, tuple) else x[rows]
 
 
-def order_columns(task: Any, x: Any) -> Any:
+def order_columns(task: TaskDefinition, x: Any) -> Any:
     """Returns a dict or a DataFrame as a tuple in the task's input order, and all else as it is."""
     if not (isinstance(x, Mapping) or hasattr(x, "columns")):
         return x
@@ -106,7 +109,7 @@ def order_columns(task: Any, x: Any) -> Any:
     raise InputError(f"The keys of `x` must be {expected}; received {keys}.")
 
 
-def get_infer_arguments(task: Any, x: Any) -> tuple[Sequence[Any], dict[str, Any]]:
+def get_infer_arguments(task: TaskDefinition, x: Any) -> tuple[Sequence[Any], dict[str, Any]]:
     """Returns the positional and the keyword arguments of `task.infer` for `PythonData.x`."""
     has_list_rows = isinstance(x, list) and bool(x) and isinstance(x[0], list)
     if has_list_rows and "word_starts" in task.input_schema:
@@ -119,31 +122,7 @@ def get_infer_arguments(task: Any, x: Any) -> tuple[Sequence[Any], dict[str, Any
     return x[:text_count], dict(zip(names[text_count:], x[text_count:], strict=True))
 
 
-def convert_classifier_data(task: Any, x: Any, y: Any) -> tuple[list[TextExample], Any]:
-    """Returns a classifier's examples, and its targets if `y` has a column for each label."""
-    if y is None:
-        raise InputError("A classifier needs labels: pass `y`.")
-    columns, names, targets = get_text_columns(x), list(task.labels), None
-    if len(columns) > 2:
-        raise InputError(f"`x` must have texts or pairs; received {len(columns)} columns.")
-    labels: Sequence[Any]
-    if len(names) > 1 and all(_is_target_row(row, len(names)) for row in y):
-        targets, labels = np.array(y, np.float32), [None] * len(y)
-    else:
-        labels = LabelEncoder(task.problem_type, names).convert_values_to_labels(y)
-    rows = enumerate(zip(labels, *columns, strict=True), 1)
-    return [
-        TextExample(texts[0], [*texts, None][1], label, path="y", line=line)
-        for line, (label, *texts) in rows
-    ], targets
-
-
-def _is_target_row(row: Any, label_count: int) -> bool:
-    is_row = isinstance(row, list) and len(row) == label_count
-    return is_row and all(isinstance(value, float) or value in (0, 1) for value in row)
-
-
-def _read_batches(task: Any, source: Any, limit: BatchLimit) -> PythonData:
+def _read_batches(task: TaskDefinition, source: Any, limit: BatchLimit) -> PythonData:
     is_batched, max_batches = True, limit.batch_count
     if isinstance(source, tf.data.Dataset):
         if source.cardinality() == tf.data.INFINITE_CARDINALITY and max_batches is None:
@@ -163,10 +142,10 @@ def _read_batches(task: Any, source: Any, limit: BatchLimit) -> PythonData:
     if not batches:
         raise InputError("The dataset `x` is empty.")
 
-    def concatenate(parts: Sequence[Any]) -> Any:
-        if isinstance(parts[0], tuple):
-            return tuple(map(concatenate, zip(*parts, strict=True)))
-        return None if parts[0] is None else list(itertools.chain.from_iterable(parts))
+    def concatenate(batches: Sequence[Any]) -> Any:
+        if isinstance(batches[0], tuple):
+            return tuple(map(concatenate, zip(*batches, strict=True)))
+        return None if batches[0] is None else list(itertools.chain.from_iterable(batches))
 
     x, y, sample_weight = concatenate([tuple(batch[:3]) for batch in batches])
     # The only batch of a source may be a partial one.
@@ -175,13 +154,38 @@ def _read_batches(task: Any, source: Any, limit: BatchLimit) -> PythonData:
     return PythonData(x, y, sample_weight, batch_size)
 
 
-def _unpack_batch(task: Any, batch: Any) -> tuple[Any, ...]:
+def _unpack_batch(task: TaskDefinition, batch: Any) -> tuple[Any, ...]:
     """Returns `(x[, y[, sample_weight]])`. The columns of `x` need not be nested."""
     if not isinstance(batch, tuple):
         return (batch,)
     if isinstance(batch[0], tuple | Mapping):
         return batch
     column_count = min(map(len, task.signature_inputs.values()))
-    if task.has_row_output and not task.dense_targets:  # An embedder's targets are never strings.
+    if EMBED in task.capabilities:  # It takes any number of texts, and no string targets.
         column_count = sum(isinstance(convert_to_python(column[0]), str) for column in batch)
     return (batch[:column_count] if column_count > 1 else batch[0], *batch[column_count:])
+
+
+def has_token_ids(x: Any) -> bool:
+    """Returns whether `x`, or each batch of the dataset `x`, is a dict of encoder inputs."""
+    first = x.element_spec if isinstance(x, tf.data.Dataset) else x
+    first = first[0] if isinstance(first, tuple) and first else first
+    return isinstance(first, dict) and "input_word_ids" in first
+
+
+def convert_sample_weight(sample_weight: Any) -> np.ndarray | None:
+    """Returns the validated `sample_weight` of a `PythonData` as float32."""
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, np.float32)
+    if not (weights.ndim == 1 and np.all((weights >= 0) & np.isfinite(weights))):
+        raise InputError("`sample_weight` must have one number of at least 0 for each example.")
+    return weights
+
+
+def unpack_validation_data(validation_data: Any) -> Sequence[Any]:
+    """Returns `validation_data`, an argument of `fit`, as `(x[, y[, sample_weight]])`."""
+    is_tuple = type(validation_data) in (tuple, list) and len(validation_data) <= 3
+    if is_tuple and not any(isinstance(item, str) for item in validation_data):
+        return validation_data
+    return [validation_data]

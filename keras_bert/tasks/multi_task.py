@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -22,13 +22,11 @@ from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, ModelMetadata
 from keras_bert.layers.packing import Batch
 from keras_bert.models import conversion
 from keras_bert.tasks import serialization
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.keras_fit import FitData
 from keras_bert.tasks.keras_inputs import BatchLimit
-from keras_bert.tasks.keras_objective import FitOptions
+from keras_bert.tasks.registry import TASKS
 from keras_bert.tokenizers.sequences import Sequences
-from keras_bert.training.config import TrainingConfig
-from keras_bert.training.keras_loop import EpochData
-from keras_bert.training.mixtures import mix_objectives
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
 
@@ -89,11 +87,13 @@ class MultiTask(Task):
         tasks: dict[str, ModelMetadata] = {}
         input_schema: dict[str, Any] = {}
         for name, task in self.tasks.items():
-            own = {_prefix_signature(name, key): x for key, x in task.metadata.signatures.items()}
-            if duplicates := own.keys() & signatures.keys():
+            prefixed = {
+                _prefix_signature(name, key): x for key, x in task.metadata.signatures.items()
+            }
+            if duplicates := prefixed.keys() & signatures.keys():
                 raise InputError(f"Two tasks have the signature {min(duplicates)}: rename one.")
-            tasks[name] = dataclasses.replace(task.metadata, signatures=own)
-            signatures |= own
+            tasks[name] = dataclasses.replace(task.metadata, signatures=prefixed)
+            signatures |= prefixed
             input_schema |= tasks[name].input_schema
         return ModelMetadata(
             task=self.task_name,
@@ -108,17 +108,19 @@ class MultiTask(Task):
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Returns each distinct sequence of the default tasks once."""
-        parts = {name: self.tasks[name].preprocess(inputs) for name in self.default_tasks}
-        columns = zip(*(part.sequences for part in parts.values()), strict=True)
+        encoded = {name: self.tasks[name].preprocess(inputs) for name in self.default_tasks}
+        columns = zip(*(task_inputs.sequences for task_inputs in encoded.values()), strict=True)
         sequences = Sequences(*(tf.concat(column, 0) for column in columns))
         # A single task may depend on the order of its sequences, as multiple choice does.
-        distinct, indices = _deduplicate(sequences, is_enabled=len(parts) > 1)
-        counts = [tf.size(part.sequences.lengths) for part in parts.values()]
+        distinct, indices = _deduplicate(sequences, is_enabled=len(encoded) > 1)
+        counts = [tf.size(task_inputs.sequences.lengths) for task_inputs in encoded.values()]
         contexts, features, distinct_count = {}, {}, tf.size(distinct.lengths)
-        for (name, part), rows in zip(parts.items(), tf.split(indices, counts), strict=True):
-            contexts[name] = (rows, part.context)
+        for (name, task_inputs), rows in zip(
+            encoded.items(), tf.split(indices, counts), strict=True
+        ):
+            contexts[name] = (rows, task_inputs.context)
             sources = tf.math.unsorted_segment_max(tf.range(tf.size(rows)), rows, distinct_count)
-            for key, values in part.features.items():
+            for key, values in task_inputs.features.items():
                 features[f"{name}.{key}"] = tf.gather(values, tf.maximum(sources, 0))
         return Preprocessed(distinct, (distinct.lengths, contexts), features)
 
@@ -157,7 +159,7 @@ class MultiTask(Task):
                     signatures[_prefix_signature(name, key)] = signature
         return signatures
 
-    def describe_outputs(self) -> dict[str, Any]:
+    def _describe_outputs(self) -> dict[str, Any]:
         """Keras stores the tasks by position, so their names must be in the same order."""
         return {"tasks": list(self.tasks)}
 
@@ -166,43 +168,25 @@ class MultiTask(Task):
         for task in self.tasks.values():
             task.check_trained()
 
-    def read_fit_data(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, limit: BatchLimit
-    ) -> _ExamplesByTask:
-        """Reads the data of each task that the dict `x` names."""
+    def _read_fit_data(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        *,
+        limit: BatchLimit,
+    ) -> Sequence[FitData]:
         if not (isinstance(x, Mapping) and x and x.keys() <= self.tasks.keys()):
             raise InputError(f"`x` must be a dict with keys among {list(self.tasks)}.")
-        y = _validate_by_task("y", y, x)
-        sample_weight = _validate_by_task("sample_weight", sample_weight, x)
-        return _ExamplesByTask(
-            {
-                name: self.tasks[name].read_fit_data(
-                    x[name], y.get(name), sample_weight.get(name), limit=limit
-                )
-                for name in x
-            }
-        )
-
-    def create_fit_objective(
-        self,
-        examples: _ExamplesByTask,
-        config: TrainingConfig,
-        options: FitOptions | None = None,
-    ) -> EpochData:
-        """Shuffles the batches of all tasks into one epoch. `class_weight` is a dict by task."""
-        class_weight: Any = options and options.class_weight
-        class_weight = _validate_by_task("class_weight", class_weight, examples.by_task)
-        parts = [
-            self.tasks[name].create_fit_objective(
-                task_examples,
-                config,
-                options and options._replace(class_weight=class_weight.get(name)),
-            )
-            for name, task_examples in examples.by_task.items()
+        arguments = {"y": y, "sample_weight": sample_weight, "class_weight": class_weight}
+        by_task = [_validate_by_task(name, values, x) for name, values in arguments.items()]
+        return [
+            self.tasks[name]._read_fit_data(x[name], *(v.get(name) for v in by_task), limit=limit)[
+                0
+            ]
+            for name in x
         ]
-        objectives, step_counts = zip(*parts, strict=True)
-        mixture = mix_objectives(objectives, step_counts, config.random_seed)
-        return EpochData(mixture, sum(step_counts))
 
     @classmethod
     def has_head(cls, checkpoint: Checkpoint) -> bool:
@@ -218,16 +202,15 @@ class MultiTask(Task):
     ) -> Self:
         """Loads the tasks that `save_pretrained` stored. `settings` apply to each of them."""
         encoder, tasks = conversion.build_task_encoder(checkpoint, True, dropout, dtype), {}
-        own_settings = cls.get_stored_settings(checkpoint) | settings
-        default_tasks = own_settings.pop("default_tasks", None)
+        task_settings = serialization.read_stored_settings(cls, checkpoint) | settings
+        default_tasks = task_settings.pop("default_tasks", None)
         for name in multi_task.list_task_names(checkpoint):
-            part = multi_task.extract_task(checkpoint, name)
-            if encoder.pooler and conversion.has_layer(part, "pooler"):
-                conversion.restore_weights(
-                    part, encoder.pooler
-                )  # Some families store it as a head.
-            task_class = serialization.TASKS[str(serialization.get_stored_task_name(part))]
-            tasks[name] = task_class.from_checkpoint(part, encoder=encoder, **own_settings)
+            stored = multi_task.extract_task(checkpoint, name)
+            if encoder.pooler and conversion.has_layer(stored, "pooler"):
+                # Some families store it as a head.
+                conversion.restore_weights(stored, encoder.pooler)
+            task_class = TASKS[str(serialization.get_stored_task_name(stored))]
+            tasks[name] = task_class.from_checkpoint(stored, encoder=encoder, **task_settings)
         return cls(tasks, default_tasks)
 
     def to_checkpoint(self) -> Checkpoint:
@@ -249,22 +232,14 @@ class MultiTask(Task):
         return config | {"tasks": tasks}
 
     @classmethod
-    def create_from_arguments(cls, tokenizer: Any, encoder: Any, **arguments: Any) -> Self:
+    def _create_from_arguments(cls, **arguments: Any) -> Self:
         """Creates the tasks that `get_config` lists."""
+        tokenizer, encoder = arguments.pop("tokenizer"), arguments.pop("encoder")
         tasks = {
-            each["name"]: serialization.TASKS[each["task"]](tokenizer, encoder, **each["arguments"])
-            for each in arguments.pop("tasks")
+            entry["name"]: TASKS[entry["task"]](tokenizer, encoder, **entry["arguments"])
+            for entry in arguments.pop("tasks")
         }
         return cls(tasks, **arguments)
-
-
-class _ExamplesByTask(NamedTuple):
-    by_task: dict[str, Any]
-    batch_size: int | None = None
-
-    def split(self, fraction: float) -> tuple[_ExamplesByTask, ...]:
-        parts = {name: examples.split(fraction) for name, examples in self.by_task.items()}
-        return tuple(_ExamplesByTask({n: pair[i] for n, pair in parts.items()}) for i in (0, 1))
 
 
 def check_task_name(name: str) -> None:
@@ -315,8 +290,8 @@ def _deduplicate(sequences: Sequences, is_enabled: bool) -> tuple[Sequences, tf.
 
 def _expand_segments(lengths: tf.Tensor, segment_ids: tf.Tensor) -> tf.Tensor:
     """Returns the flat indices of the items of the segments `segment_ids`, in that order."""
-    owners, positions = segment_ops.compute_segment_ids_and_positions(
+    selections, positions = segment_ops.compute_segment_ids_and_positions(
         tf.gather(lengths, segment_ids)
     )
     offsets = tf.gather(segment_ops.compute_offsets(lengths), segment_ids)
-    return tf.gather(offsets, owners) + positions
+    return tf.gather(offsets, selections) + positions

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
+import json
+import operator
 import os
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+import zipfile
+from collections.abc import Callable
+from typing import Any
 
+import h5py
 import keras
+import numpy as np
 
-from keras_bert.checkpoints import Checkpoint, huggingface, multi_task
+from keras_bert.checkpoints import Checkpoint, multi_task
 from keras_bert.models import conversion, pooler_scaling
 from keras_bert.tasks import label_names
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tokenizers.loading import build_tokenizer
-from keras_bert.training import allocator
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
-
-if TYPE_CHECKING:
-    from keras_bert.models.encoder import Encoder
-    from keras_bert.tokenizers.base import BaseTokenizer
+from keras_bert.utils.paths import gfile
 
 _CONFIG_KEY = "keras_bert"
-# The task classes by name, which `registry.register_task` adds.
-TASKS: dict[str, Any] = {}
+_FIRST_LORA_KERNEL = (
+    "encoder/layer_stack/blocks/transformer_block/attention/query_key_value/lora/vars/0"
+)
 
 
 def read_checkpoint(
@@ -53,204 +57,158 @@ def get_stored_task_name(checkpoint: Checkpoint) -> str | None:
     return stored.get("task")
 
 
-class SerializationMixin:
-    """The loading and saving methods of `Task`, and the hooks that a subclass overrides.
+def read_stored_settings(
+    task_class: type[TaskDefinition], checkpoint: Checkpoint
+) -> dict[str, Any]:
+    """Returns all the constructor arguments that `checkpoint` has for `task_class`."""
+    settings = task_class.read_settings(checkpoint) if task_class.has_head(checkpoint) else {}
+    if get_stored_task_name(checkpoint) == task_class.task_name:
+        settings |= checkpoint.config[_CONFIG_KEY]["settings"]
+    return settings
 
-    Attributes:
-        task_name: The value of `--task`.
-        architecture: The suffix of the class name in transformers, such as `ForMaskedLM`.
-        head_name: The head's name in the family's weight mapping, or None without a head.
-        needs_pooler: Whether the head reads the encoder's pooler.
-        stored_settings: The constructor arguments for which transformers has no key. They are
-            attributes of the task, and `config.json` has them under `keras_bert`.
-    """
 
-    task_name: ClassVar[str]
-    architecture: str
-    head_name: ClassVar[str | None] = None
-    needs_pooler: ClassVar[bool] = False
-    stored_settings: ClassVar[tuple[str, ...]] = ()
-
-    name: str
-    trainable: bool
-    weights: list[keras.Variable]
-    tokenizer: BaseTokenizer
-    encoder: Encoder
-    head: Any
-    max_length: int
-    untrained_head: str | None
-
-    def get_settings(self) -> dict[str, Any]:
-        """Returns the subclass's constructor arguments, as JSON values."""
-        return {name: getattr(self, name) for name in self.stored_settings}
-
-    @classmethod
-    def has_head(cls, checkpoint: Checkpoint) -> bool:
-        """Returns whether `checkpoint` has weights for this task's head."""
-        return cls.head_name is None or conversion.has_layer(checkpoint, cls.head_name)
-
-    @classmethod
-    def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Returns the arguments that the files of transformers or sentence-transformers imply."""
-        return {}
-
-    def write_settings(self, checkpoint: Checkpoint) -> None:
-        """Adds to `checkpoint` what `read_settings` reads."""
-
-    @classmethod
-    def get_stored_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Returns all the constructor arguments that `checkpoint` has for this task."""
-        settings = cls.read_settings(checkpoint) if cls.has_head(checkpoint) else {}
-        if get_stored_task_name(checkpoint) == cls.task_name:
-            settings |= checkpoint.config[_CONFIG_KEY]["settings"]
-        return settings
-
-    @classmethod
-    def from_pretrained(
-        cls, name: str | os.PathLike[str], *, revision: str | None = None, **settings: Any
-    ) -> Self:
-        """Opens any model as this task, with a new head if it has no compatible one.
-
-        Of other `labels` than the model's, those that it has too keep their weights.
-
-        Args:
-            name: Any model that `keras_bert.load` opens.
-            revision: The commit, tag or branch of a Hugging Face name.
-            **settings: The class's arguments, a `dropout` rate, and Keras's `dtype`.
-        """
-        allocator.enable_bfc_allocator()  # `fit` usually follows, and then it would be too late.
-        return cls.from_checkpoint(read_checkpoint(name, revision=revision), **settings)
-
-    @classmethod
-    def from_checkpoint(
-        cls,
-        checkpoint: Checkpoint,
-        dropout: float | None = None,
-        dtype: Any = None,
-        **settings: Any,
-    ) -> Self:
-        """Does what `from_pretrained` does, for a checkpoint in memory.
-
-        An `encoder` among `settings` replaces the checkpoint's, so that tasks can share one.
-        """
-        keep_head, stored = cls.has_head(checkpoint), cls.get_stored_settings(checkpoint)
-        stored_labels, matches = stored.get("labels", []), None
-        if keep_head and "labels" in settings:
-            labels = label_names.validate_labels(settings["labels"])
-            matches = label_names.match_outputs(checkpoint, stored_labels, labels)
-            # One of several outputs is another problem type, which needs training.
-            keep_head = len(matches) == len(labels) >= min(len(stored_labels), 2)
-            if not keep_head:
-                stored = {name: stored[name] for name in stored.keys() & set(cls.stored_settings)}
-
-        encoder = settings.pop("encoder", None)
-        if encoder is None:
-            encoder = conversion.build_task_encoder(checkpoint, cls.needs_pooler, dropout, dtype)
-        task_class: Any = cls
-        task = task_class(build_tokenizer(checkpoint), encoder, **stored | settings)
-        task.set_learned_settings({k: v for k, v in stored.items() if k not in settings})
-        if matches and (not keep_head or list(matches.values()) != [*range(len(stored_labels))]):
-            _restore_outputs(checkpoint, task, len(stored_labels), matches)
-        elif task.head is not None:
-            conversion.restore_head(checkpoint, task.head, keep_output=keep_head)
+def restore_task[TaskT: TaskDefinition](
+    task_class: type[TaskT],
+    checkpoint: Checkpoint,
+    dropout: float | None,
+    dtype: Any,
+    settings: dict[str, Any],
+) -> TaskT:
+    """Implements `task_class.from_checkpoint`, which documents the arguments."""
+    keep_head, stored = (
+        task_class.has_head(checkpoint),
+        read_stored_settings(task_class, checkpoint),
+    )
+    stored_labels, matches = stored.get("labels", []), None
+    if keep_head and "labels" in settings:
+        labels = label_names.validate_labels(settings["labels"])
+        matches = label_names.match_outputs(checkpoint, stored_labels, labels)
+        # One of several outputs is another problem type, which needs training.
+        keep_head = len(matches) == len(labels) >= min(len(stored_labels), 2)
         if not keep_head:
-            task.untrained_head = task._compute_head_digest()
-            if cls.needs_pooler and _has_unused_pooler(checkpoint):
-                pooler_scaling.rescale_small_pooler(encoder)
-        elif cls.needs_pooler and encoder.pooler and not conversion.has_layer(checkpoint, "pooler"):
-            conversion.restore_weights(checkpoint, encoder.pooler)  # Names the missing weight.
-        return task
+            stored = {
+                name: stored[name] for name in stored.keys() & set(task_class.stored_settings)
+            }
 
-    def get_heads(self) -> list[keras.layers.Layer]:
-        """Returns the layers besides the encoder that a checkpoint stores."""
-        return [] if self.head is None else [self.head]
+    encoder = settings.pop("encoder", None)
+    if encoder is None:
+        encoder = conversion.build_task_encoder(checkpoint, task_class.needs_pooler, dropout, dtype)
+    task = task_class(build_tokenizer(checkpoint), encoder, **stored | settings)
+    task.set_learned_settings({k: v for k, v in stored.items() if k not in settings})
+    if matches and (not keep_head or list(matches.values()) != [*range(len(stored_labels))]):
+        _restore_outputs(checkpoint, task, len(stored_labels), matches)
+    elif task.head is not None:
+        conversion.restore_head(checkpoint, task.head, keep_output=keep_head)
+    if not keep_head:
+        task.untrained_head = task.compute_head_digest()
+        if task_class.needs_pooler and _has_unused_pooler(checkpoint):
+            pooler_scaling.rescale_small_pooler(encoder)
+    elif (
+        task_class.needs_pooler
+        and encoder.pooler
+        and not conversion.has_layer(checkpoint, "pooler")
+    ):
+        conversion.restore_weights(checkpoint, encoder.pooler)  # Names the missing weight.
+    return task
 
-    def to_checkpoint(self) -> Checkpoint:
-        """Returns a copy of the weights and settings, as transformers stores them."""
-        checkpoint = conversion.create_checkpoint(
-            self.tokenizer, self.encoder, self.get_heads(), self.architecture
-        )
-        checkpoint.json_files["tokenizer_config.json"]["model_max_length"] = self.max_length
-        settings = {name: getattr(self, name) for name in self.stored_settings}
-        if self.has_untrained_head():
-            settings["untrained_head"] = self.untrained_head
-        checkpoint.config[_CONFIG_KEY] = {
-            "format_version": FORMAT_VERSIONS["model_directory"],
-            "task": self.task_name,
-            "settings": settings,
-        }
-        self.write_settings(checkpoint)
-        return checkpoint
 
-    def save_pretrained(self, directory: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Writes a model directory, which `keras_bert.load` and transformers open.
+def create_checkpoint(task: TaskDefinition) -> Checkpoint:
+    """Returns a copy of the weights and settings of `task`, as transformers stores them."""
+    checkpoint = conversion.create_checkpoint(
+        task.tokenizer, task.encoder, task.get_heads(), task.architecture
+    )
+    checkpoint.json_files["tokenizer_config.json"]["model_max_length"] = task.max_length
+    settings = {name: getattr(task, name) for name in task.stored_settings}
+    if task.has_untrained_head():
+        settings["untrained_head"] = task.untrained_head
+    checkpoint.config[_CONFIG_KEY] = {
+        "format_version": FORMAT_VERSIONS["model_directory"],
+        "task": task.task_name,
+        "settings": settings,
+    }
+    task.write_settings(checkpoint)
+    return checkpoint
 
-        Args:
-            directory: The output directory.
-            overwrite: Whether to replace a model that is already there.
-        """
-        huggingface.write(self.to_checkpoint(), os.fspath(directory), overwrite)
 
-    def get_config(self) -> dict[str, Any]:
-        """Returns the Keras config, which includes the vocabulary."""
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "frozen_weights": [i for i, weight in enumerate(self.weights) if not weight.trainable],
-            "format_version": FORMAT_VERSIONS["keras_file"],
-            "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
-            "encoder": keras.saving.serialize_keras_object(self.encoder),
-            "max_length": self.max_length,
-            "untrained_head": self.untrained_head,
-            **self.get_settings(),
-        }
+def create_keras_config(task: TaskDefinition) -> dict[str, Any]:
+    """Returns the Keras config of `task`, which includes the vocabulary."""
+    return {
+        "name": task.name,
+        "trainable": task.trainable,
+        "frozen_weights": [i for i, weight in enumerate(task.weights) if not weight.trainable],
+        "format_version": FORMAT_VERSIONS["keras_file"],
+        "tokenizer": keras.saving.serialize_keras_object(task.tokenizer),
+        "encoder": keras.saving.serialize_keras_object(task.encoder),
+        "max_length": task.max_length,
+        "untrained_head": task.untrained_head,
+        **task.get_settings(),
+    }
 
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        """Creates a task from the output of `get_config`."""
-        config = dict(config)
-        check_format_version("keras_file", config.pop("format_version"), "This model")
-        for name in ("tokenizer", "encoder"):
-            config[name] = keras.saving.deserialize_keras_object(config[name])
-        is_trainable = config.pop("trainable", True)
-        frozen_indices = set(config.pop("frozen_weights", ()))
-        task = cls.create_from_arguments(**config)
-        for index, weight in enumerate(task.weights):  # Keras does not store a head's `trainable`.
-            weight.trainable = weight.trainable and index not in frozen_indices
-        if not is_trainable:
-            task.trainable = False  # Unlike the constructor, the setter freezes sublayers.
-        return task
 
-    @classmethod
-    def create_from_arguments(cls, tokenizer: Any, encoder: Any, **arguments: Any) -> Self:
-        """Creates a task from its deserialized Keras config."""
-        task_class: Any = cls
-        return task_class(tokenizer, encoder, **arguments)
+def restore_keras_config[TaskT: TaskDefinition](
+    create_task: Callable[..., TaskT], config: dict[str, Any]
+) -> TaskT:
+    """Calls `create_task` with the arguments in `config`, a result of `create_keras_config`."""
+    config = dict(config)
+    check_format_version("keras_file", config.pop("format_version"), "This model")
+    for name in ("tokenizer", "encoder"):
+        config[name] = keras.saving.deserialize_keras_object(config[name])
+    is_trainable = config.pop("trainable", True)
+    frozen_indices = set(config.pop("frozen_weights", ()))
+    task = create_task(**config)
+    for index, weight in enumerate(task.weights):  # Keras does not store a head's `trainable`.
+        weight.trainable = weight.trainable and index not in frozen_indices
+    if not is_trainable:
+        task.trainable = False  # Unlike the constructor, the setter freezes sublayers.
+    return task
 
-    def has_untrained_head(self) -> bool:
-        """Returns whether the head still has its random initial weights."""
-        # Comparing weights detects training by any means, a user's own loop included.
-        return bool(self.untrained_head) and self.untrained_head == self._compute_head_digest()
 
-    def check_trained(self) -> None:
-        """Raises `InputError` if the head still has its random initial weights."""
-        if self.has_untrained_head():
+def encode_learned_state(task: TaskDefinition, outputs: dict[str, Any]) -> np.ndarray:
+    """Returns what a weights file stores of `task` besides variables, with its `outputs`."""
+    settings = {name: getattr(task, name) for name in task.learned_settings}
+    state = {"outputs": outputs, "settings": settings, "untrained_head": task.untrained_head}
+    return np.frombuffer(json.dumps(state).encode(), np.uint8)
+
+
+def restore_learned_state(task: TaskDefinition, outputs: dict[str, Any], data: np.ndarray) -> None:
+    """Applies `data`, the result of `encode_learned_state`, if it has the same `outputs`."""
+    state = json.loads(data.tobytes())
+    for name, value in outputs.items():
+        stored_value = state["outputs"].get(name, value)
+        is_same = label_names.are_same_labels if name == "labels" else operator.eq
+        if not is_same(stored_value, value):
             raise InputError(
-                f"The {self.task_name} head has never been trained: fine-tune it first."
+                f"The weights were saved with `{name}` {stored_value!r}, but this model has "
+                f"{value!r}: create it with the same `{name}`."
             )
+    task.set_learned_settings(state["settings"])
+    task.untrained_head = state["untrained_head"]
 
-    def _compute_head_digest(self) -> str:
-        weight = self.head.kernel if hasattr(self.head, "kernel") else self.head.weights[0]
-        return hashlib.sha256(weight.numpy().tobytes()).hexdigest()[:16]
+
+def find_lora_rank(path: str) -> int | None:
+    """Returns the rank of the adapters in the weights or `.keras` file `path`, if it has any.
+
+    Release 0.2.0 did not store the rank, and Keras skips the weights of layers that do not exist.
+    """
+    if not (path.endswith((".weights.h5", ".keras")) and gfile.exists(path)):
+        return None
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(gfile.GFile(path, "rb"))
+        if path.endswith(".keras"):
+            file = stack.enter_context(zipfile.ZipFile(file)).open("model.weights.h5")
+        kernel = stack.enter_context(h5py.File(file)).get(_FIRST_LORA_KERNEL)
+        return None if kernel is None else kernel.shape[1] // 2  # For queries and for values.
 
 
 def _restore_outputs(
-    checkpoint: Checkpoint, task: Any, stored_count: int, matches: dict[int, int]
+    checkpoint: Checkpoint, task: TaskDefinition, stored_count: int, matches: dict[int, int]
 ) -> None:
     """Restores the outputs of `task.head` that `matches` maps to the `stored_count` stored ones."""
     head, stored_head = task.head, task.head
     if stored_count != len(task.labels):
-        stored_head = task.encoder.create_head(task.head_name, stored_count, head.kernel.shape[0])
+        stored_head = task.encoder.create_head(
+            str(task.head_name), stored_count, head.kernel.shape[0]
+        )
     initial_values = head.get_weights()
     conversion.restore_head(checkpoint, stored_head, keep_output=True)
     rows = zip(head.weights, initial_values, stored_head.get_weights(), strict=True)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from keras_bert.training import allocator, collectives, trainer_state
+from keras_bert.training import collectives, trainer_state
 from keras_bert.training.config import DTYPE_POLICIES, TrainingConfig
+from keras_bert.utils import process_state
 from keras_bert.utils.errors import InputError, get_first_line
 
 # Each call to an accelerator has a fixed overhead, which several steps amortize.
@@ -34,7 +35,7 @@ def create_strategy(config: TrainingConfig) -> tf.distribute.Strategy:
         if config.num_cpu_devices > 1:
             raise InputError("`num_cpu_devices` has no effect in the scope of a strategy.")
         return tf.distribute.get_strategy()
-    allocator.enable_bfc_allocator()
+    process_state.enable_pooling_allocator()
     if config.num_cpu_devices > 1:
         if name in ("one_device", "multi_worker"):
             raise InputError(f"`num_cpu_devices` requires `strategy=mirrored`; received {name}.")
@@ -154,7 +155,7 @@ def _list_default_devices() -> list[str]:
 
 def _gpus_support_bfloat16() -> bool:
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    capabilities = (each.get("compute_capability", (0, 0)) for each in details)
+    capabilities = (device.get("compute_capability", (0, 0)) for device in details)
     return all(capability >= _MIN_BFLOAT16_COMPUTE_CAPABILITY for capability in capabilities)
 
 

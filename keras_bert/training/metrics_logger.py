@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert.training.objective import Arrays
-from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.progress import track_progress
 
 logger = logging.getLogger(__name__)
@@ -20,17 +19,15 @@ class MetricsLogger:
 
     Args:
         directory: The directory for TensorBoard's event files.
-        schedule: Supplies the total number of steps and the learning rates.
+        step_count: The total number of steps.
         first_step: The number of steps that an earlier process completed.
         is_chief: Whether this process writes and displays anything.
     """
 
-    def __init__(
-        self, directory: str, schedule: LinearSchedule, first_step: int, is_chief: bool
-    ) -> None:
-        self._schedule, self._is_chief = schedule, is_chief
+    def __init__(self, directory: str, step_count: int, first_step: int, is_chief: bool) -> None:
+        self._is_chief = is_chief
         self._progress_bar = track_progress(
-            total=schedule.num_train_steps, unit="steps", initial=first_step, disable=not is_chief
+            total=step_count, unit="steps", initial=first_step, disable=not is_chief
         )
         self._summary_writer = (
             tf.summary.create_file_writer(directory)
@@ -40,7 +37,7 @@ class MetricsLogger:
         self._start_interval()
 
     def add_results(self, results: Arrays) -> None:
-        """Adds the return value of a `TrainStep` call to the current interval."""
+        """Adds the `results` of one device call to the current interval."""
         self._results.append(results)
         self._token_count += float(results["tokens"].sum())
         status = f"loss {results['loss'].mean():.3f}, {self._compute_throughput():,.0f} tokens/s"
@@ -57,7 +54,7 @@ class MetricsLogger:
         return {
             "step": step,
             "loss": float(losses.mean()),
-            "learning_rate": self._schedule.get_learning_rate(step - 1),
+            "learning_rate": float(self._results[-1]["learning_rate"][-1]),
             **({"gradient_norm": float(norms.mean())} if norms.size else {}),
             "tokens_per_second": round(self._compute_throughput()),
         }

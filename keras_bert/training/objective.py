@@ -1,6 +1,7 @@
 """The interface between a model with its data and the training loop."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import keras
@@ -23,14 +24,16 @@ class Objective:
         compute_losses: `compute_losses(batch, seed)` returns each loss by name, as a weighted
             float32 sum over the shard. The loss NAME is divided by the total of the array
             NAME_weights over all shards of the step. `seed` is unique to the step and shard, and
-            is for the functions of `layers.dropout`.
+            is for the functions of `layers.dropout`. It is None in evaluation.
         crosses_replicas: Whether `compute_losses` uses a collective op, such as `all_gather`.
+        allows_accumulation: False if micro-batches would give another loss than a whole batch.
     """
 
     variables: Sequence[keras.Variable]
     get_batch: Callable[[int, int], Arrays]
-    compute_losses: Callable[[Tensors, tf.Tensor], Tensors]
+    compute_losses: Callable[[Tensors, tf.Tensor | None], Tensors]
     crosses_replicas: bool = False
+    allows_accumulation: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +52,9 @@ class ObjectiveMixture:
     @property
     def variables(self) -> list[keras.Variable]:
         """The weights of all objectives, each once, in order of first appearance."""
-        return list({id(v): v for each in self.objectives for v in each.variables}.values())
+        return list(
+            {id(v): v for objective in self.objectives for v in objective.variables}.values()
+        )
 
 
 def convert_to_mixture(objective: Objective | ObjectiveMixture) -> ObjectiveMixture:
@@ -57,3 +62,31 @@ def convert_to_mixture(objective: Objective | ObjectiveMixture) -> ObjectiveMixt
     if isinstance(objective, ObjectiveMixture):
         return objective
     return ObjectiveMixture([objective], lambda step: (0, step))
+
+
+def mix_objectives(
+    objectives: Sequence[Objective], step_counts: Sequence[int], seed: int
+) -> ObjectiveMixture:
+    """Interleaves objectives in a seeded random order.
+
+    Args:
+        objectives: The objectives.
+        step_counts: The number of steps of each objective in one period of the mixture.
+        seed: Seeds the order, which differs in each period.
+    """
+
+    @functools.lru_cache(maxsize=2)
+    def shuffle_period(period: int) -> tuple[np.ndarray, np.ndarray]:
+        indices = np.repeat(np.arange(len(step_counts)), step_counts)
+        np.random.default_rng([seed, period]).shuffle(indices)
+        steps = np.empty_like(indices)
+        for index, count in enumerate(step_counts):
+            steps[indices == index] = period * count + np.arange(count)
+        return indices, steps
+
+    def select_objective(step: int) -> tuple[int, int]:
+        period, offset = divmod(step, sum(step_counts))
+        indices, steps = shuffle_period(period)
+        return int(indices[offset]), int(steps[offset])
+
+    return ObjectiveMixture(objectives, select_objective)

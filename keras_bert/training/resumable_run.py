@@ -1,4 +1,4 @@
-"""The training loop: steps, evaluation, checkpoints, resuming and signals."""
+"""Runs a `Trainer` in an output directory, with evaluation, checkpoints and signals."""
 
 import contextlib
 import dataclasses
@@ -18,9 +18,8 @@ from keras_bert.training.config import TrainingConfig
 from keras_bert.training.metrics_logger import MetricsLogger
 from keras_bert.training.objective import Arrays, Objective, ObjectiveMixture
 from keras_bert.training.optimizers import create_optimizer
-from keras_bert.training.prefetch import prefetch_batches
 from keras_bert.training.schedules import LinearSchedule
-from keras_bert.training.train_step import TrainStep
+from keras_bert.training.trainer import Callback, Trainer
 from keras_bert.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -44,6 +43,9 @@ class Evaluation:
     should_stop: bool = False
 
 
+EvaluateFn = Callable[[int, dict[str, Any]], Evaluation]
+
+
 def train(
     objective: Objective | ObjectiveMixture,
     config: TrainingConfig,
@@ -52,7 +54,7 @@ def train(
     *,
     snapshot_model: Callable[[dict[str, Any]], ModelWriter],
     resume_config: Mapping[str, Any] | None = None,
-    evaluate: Callable[[int, dict[str, Any]], Evaluation] | None = None,
+    evaluate: EvaluateFn | None = None,
     evaluation_steps: Collection[int] = (),
     evaluation_digest: str | None = None,
 ) -> dict[str, Any]:
@@ -81,11 +83,12 @@ def train(
     """
     manager = CheckpointManager(config.get_output_directory(), distribution.is_chief(strategy))
     with manager.lock():
+        precision = distribution.resolve_precision(config, strategy)
         run_config = (
             config.get_resume_config()
             | dict(resume_config or {})
-            | dataclasses.asdict(schedule)
-            | {"precision": distribution.resolve_precision(config, strategy)}
+            | schedule.get_resume_config()
+            | {"precision": precision}
         )
         state = trainer_state.resolve_state(
             manager.directory, run_config, evaluation_digest, config.allow_changes
@@ -102,10 +105,18 @@ def train(
             )
             return state.model_metrics
 
-        run = _Run(objective, config, strategy, schedule, manager, state, snapshot_model, evaluate)
+        with strategy.scope():
+            optimizer = create_optimizer(config, schedule.learning_rate, precision)
+        trainer = Trainer(
+            objective, optimizer, config, strategy, schedule, state.allows_hash_dropout
+        )
+        steps = evaluation_steps if evaluate else ()
+        run = _CheckpointCallback(
+            trainer, schedule.num_train_steps, manager, state, snapshot_model, evaluate, steps
+        )
         with contextlib.closing(run):
             if not (state.finished or state.stopped_early):
-                run.train_remaining_steps(evaluation_steps if evaluate else ())
+                trainer.train(schedule.num_train_steps, [run])
             run.restore_best_weights()
             if needs_evaluation:
                 run.evaluate_saved_model()
@@ -114,80 +125,81 @@ def train(
         return state.model_metrics
 
 
-class _Run:
-    """The optimizer, state and outputs of one call of `train`, which documents the arguments."""
+class _CheckpointCallback(Callback):
+    """Evaluates, logs and saves for one call of `train`, which documents the arguments."""
 
     def __init__(
         self,
-        objective: Objective | ObjectiveMixture,
-        config: TrainingConfig,
-        strategy: tf.distribute.Strategy,
-        schedule: LinearSchedule,
+        trainer: Trainer,
+        step_count: int,
         manager: CheckpointManager,
         state: trainer_state.TrainerState,
         snapshot_model: Callable[[dict[str, Any]], ModelWriter],
-        evaluate: Any,
+        evaluate: EvaluateFn | None,
+        evaluation_steps: Collection[int],
     ) -> None:
-        self._objective, self._config, self._strategy = objective, config, strategy
-        self._schedule, self._manager, self._state = schedule, manager, state
+        self._config, self._strategy = trainer.config, trainer.strategy
+        self._step_count, self._manager, self._state = step_count, manager, state
         self._snapshot_model, self._evaluate = snapshot_model, evaluate
-        precision = state.resume_config["precision"]
-        with strategy.scope():
-            optimizer = create_optimizer(config, schedule.learning_rate, precision)
-        self._train_step = TrainStep(
-            objective, optimizer, config, strategy, state.allows_hash_dropout
-        )
-        self._variables = checkpoint_manager.name_variables(objective.variables, optimizer)
+        self._evaluation_steps = evaluation_steps
+        weights = trainer.objective.variables
+        self._variables = checkpoint_manager.name_variables(weights, trainer.optimizer)
         if state.step:
             manager.restore(self._variables, state.step)
             logger.info(f"Resuming from step {state.step}.")
         manager.start_run(state, self.get_model_writer)
         directory = os.path.join(manager.directory, checkpoint_manager.TENSORBOARD_DIRECTORY)
-        self._is_chief = distribution.is_chief(strategy)
-        self._logger = MetricsLogger(directory, schedule, state.step, self._is_chief)
+        is_chief = distribution.is_chief(self._strategy)
+        self._logger = MetricsLogger(directory, step_count, state.step, is_chief)
+        self._signal_scope = contextlib.ExitStack()
+
+    def is_boundary(self, step_count: int) -> bool:
+        return self._is_checkpoint_step(step_count) or step_count % self._config.log_steps == 0
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        trainer.step = self._state.step
+        if trainer.step == 0 and 0 in self._evaluation_steps:
+            self._record_metrics({"step": 0} | self._run_evaluation(0).metrics)
+        self._signals = self._signal_scope.enter_context(_defer_signals())
+
+    def on_steps_end(self, trainer: Trainer, steps: range, results: Arrays) -> None:
+        is_finite, state = np.isfinite(results["loss"]), self._state
+        if not trainer.optimizer.use_loss_scale:  # That would skip an overflowing step.
+            is_finite &= np.isfinite(results["gradient_norm"])
+        if not is_finite.all():
+            raise InputError(
+                f"The loss or its gradient is not finite at step {steps[is_finite.argmin()] + 1}. "
+                f"The last checkpoint, if any, stays in {self._manager.directory}. Lower "
+                "`learning_rate`, and pass `allow_changes=learning_rate` to resume from it."
+            )
+        state.step = steps.stop
+        self._logger.add_results(results)
+        stop_signal = self._compute_cluster_maximum(max(self._signals, default=0))
+        if stop_signal or self.is_boundary(state.step):
+            self._end_interval(state.step in self._evaluation_steps)
+        if stop_signal or self._is_checkpoint_step(state.step):
+            # The final model is about to be written anyway.
+            is_final = not stop_signal and (state.stopped_early or state.step == self._step_count)
+            self._manager.save(self._variables, state, None if is_final else self.get_model_writer)
+        if stop_signal:
+            self._manager.wait_for_write()
+            self._logger.log_message(
+                f"Stopped and saved at step {state.step}. Run the same command to resume."
+            )
+            raise SystemExit(128 + stop_signal)
+        if state.stopped_early:
+            self._logger.log_message(f"Stopping early at step {state.step}.")
+            trainer.should_stop = True
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        self._signal_scope.close()
+
+    def close(self) -> None:
+        self._signal_scope.close()
+        self._logger.close()
 
     def get_model_writer(self) -> ModelWriter:
         return self._snapshot_model(self._state.model_metrics)
-
-    def train_remaining_steps(self, evaluation_steps: Collection[int]) -> None:
-        config, state, last_step = self._config, self._state, self._schedule.num_train_steps
-
-        def is_checkpoint_step(step: int) -> bool:
-            is_periodic = step % config.save_checkpoints_steps == 0
-            return is_periodic or step == last_step or step in evaluation_steps
-
-        def is_logging_step(step: int) -> bool:
-            return is_checkpoint_step(step) or step % config.log_steps == 0
-
-        if state.step == 0 and 0 in evaluation_steps:
-            self._record_metrics({"step": 0} | self._run_evaluation(0).metrics)
-        max_length = distribution.resolve_steps_per_execution(config, self._strategy)
-        spans = _split_steps(range(state.step, last_step), max_length, is_logging_step)
-        with _defer_signals() as signals:
-            for batches in prefetch_batches(self._objective, spans, config, self._strategy):
-                learning_rates = [self._schedule.get_learning_rate(step) for step in batches.steps]
-                results = self._train_step(batches, learning_rates)
-                self._check_finite(results)
-                state.step = batches.steps.stop
-                self._logger.add_results(results)
-
-                stop_signal = self._compute_cluster_maximum(max(signals, default=0))
-                if stop_signal or is_logging_step(state.step):
-                    self._end_interval(state.step in evaluation_steps)
-                if stop_signal or is_checkpoint_step(state.step):
-                    # The final model is about to be written anyway.
-                    is_final = not stop_signal and (state.stopped_early or state.step == last_step)
-                    get_writer = None if is_final else self.get_model_writer
-                    self._manager.save(self._variables, state, get_writer)
-                if stop_signal:
-                    self._manager.wait_for_write()
-                    self._logger.log_message(
-                        f"Stopped and saved at step {state.step}. Run the same command to resume."
-                    )
-                    raise SystemExit(128 + stop_signal)
-                if state.stopped_early:
-                    self._logger.log_message(f"Stopping early at step {state.step}.")
-                    break
 
     def restore_best_weights(self) -> None:
         self._manager.wait_for_write()
@@ -201,9 +213,6 @@ class _Run:
         state.evaluation_state = {}
         self._record_metrics(metrics | self._run_evaluation(metrics["step"]).metrics, is_model=True)
 
-    def close(self) -> None:
-        self._logger.close()
-
     def _end_interval(self, should_evaluate: bool) -> None:
         state = self._state
         metrics = self._logger.compute_metrics(state.step)
@@ -216,6 +225,7 @@ class _Run:
         self._record_metrics(metrics, is_model=state.best_step in (None, state.step))
 
     def _run_evaluation(self, step: int) -> Evaluation:
+        assert self._evaluate is not None
         evaluation = self._evaluate(step, self._state.evaluation_state)
         scores = (f"{k} {v:.4f}" for k, v in evaluation.metrics.items() if isinstance(v, float))
         self._logger.log_message(f"Step {step}: {', '.join(scores)}")
@@ -230,28 +240,9 @@ class _Run:
     def _compute_cluster_maximum(self, value: int) -> int:
         return max(collectives.all_gather_scalar(self._strategy, value))
 
-    def _check_finite(self, results: Arrays) -> None:
-        is_finite = np.isfinite(results["loss"])
-        if not self._train_step.optimizer.use_loss_scale:  # That would skip an overflowing step.
-            is_finite &= np.isfinite(results["gradient_norm"])
-        if not is_finite.all():
-            raise InputError(
-                "The loss or its gradient is not finite at step "
-                f"{self._state.step + is_finite.argmin() + 1}. The last checkpoint, if any, stays "
-                f"in {self._manager.directory}. Lower `learning_rate`, and pass "
-                "`allow_changes=learning_rate` to resume from it."
-            )
-
-
-def _split_steps(
-    steps: range, max_length: int, is_boundary: Callable[[int], bool]
-) -> Iterator[range]:
-    """Splits `steps` into spans of at most `max_length`, and at each boundary step count."""
-    start = steps.start
-    for stop in range(steps.start + 1, steps.stop + 1):
-        if stop - start == max_length or is_boundary(stop):
-            yield range(start, stop)
-            start = stop
+    def _is_checkpoint_step(self, step: int) -> bool:
+        is_periodic = step % self._config.save_checkpoints_steps == 0
+        return is_periodic or step == self._step_count or step in self._evaluation_steps
 
 
 @contextlib.contextmanager

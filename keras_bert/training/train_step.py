@@ -46,12 +46,12 @@ class TrainStep:
         allow_hash_dropout: bool = True,
     ) -> None:
         mixture = convert_to_mixture(objective)
-        self._has_in_batch_negatives = any(each.crosses_replicas for each in mixture.objectives)
-        if self._has_in_batch_negatives and config.gradient_accumulation_steps > 1:
+        self._needs_whole_batch = not all(x.allows_accumulation for x in mixture.objectives)
+        if self._needs_whole_batch and config.gradient_accumulation_steps > 1:
             raise InputError(
                 "`gradient_accumulation_steps` must be 1 for pairs and triplets without scores, "
-                "because each micro-batch would have only its own negatives: lower "
-                "`train_batch_size` or `max_seq_length` to save memory."
+                "and for a `teacher` with another vector size, because their losses compare all "
+                "texts of a batch: lower `train_batch_size` or `max_seq_length` to save memory."
             )
         if not optimizer.built:
             with strategy.scope():
@@ -59,8 +59,8 @@ class TrainStep:
         self.optimizer = optimizer
         self._config, self._strategy = config, strategy
         self._replica_steps = [
-            _ReplicaStep(each, optimizer, config, strategy, allow_hash_dropout)
-            for each in mixture.objectives
+            _ReplicaStep(task_objective, optimizer, config, strategy, allow_hash_dropout)
+            for task_objective in mixture.objectives
         ]
         self._functions: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
 
@@ -90,7 +90,7 @@ class TrainStep:
         except tf.errors.ResourceExhaustedError as error:
             advice = (
                 "lower `train_batch_size` or `max_seq_length`"
-                if self._has_in_batch_negatives
+                if self._needs_whole_batch
                 else "raise `gradient_accumulation_steps` above "
                 f"{self._config.gradient_accumulation_steps}, which keeps the batch size and "
                 "shrinks each micro-batch"

@@ -7,18 +7,18 @@ rule for every field of each workflow's config classes.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert.data.config import CORPUS_FIELDS
-from keras_bert.data.labels import REGRESSION
+from keras_bert.inference import embedding_options
+from keras_bert.inference.capabilities import FILL_MASK
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.tasks import Task
-from keras_bert.tasks.answering.reader import QuestionReader
-from keras_bert.tasks.classification.reader import LabeledTextReader
-from keras_bert.tasks.embedding.reader import RelatedTextReader
-from keras_bert.tasks.span_classification.reader import SpanReader
-from keras_bert.tasks.tagging.reader import TaggedSentenceReader
+from keras_bert.tasks.flags import AllTaskSettings
+from keras_bert.training.config import TrainingConfig
 from keras_bert.utils.errors import InputError
+from keras_bert.workflows.finetune_config import FinetuningConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,25 +30,19 @@ class Context:
         task_class: The task, or None for a call that has none, such as one on an index.
         is_labeled: Whether training reads the labels of `train_file`.
         has_raw_text: Whether a corpus is text, and not prepared or in TFRecord files.
+        metadata, examples: The model and the examples, once they are loaded.
     """
 
     arguments: Mapping[str, Any]
     task_class: type[Task] | None = None
     is_labeled: bool = True
     has_raw_text: bool = True
+    metadata: ModelMetadata | None = None
+    examples: Sequence[Any] = ()
 
     def has_any(self, *names: str) -> bool:
         """Returns whether the user specified one of `names`."""
         return not self.arguments.keys().isdisjoint(names)
-
-    def has_reader(self, *reader_classes: type) -> bool:
-        """Returns whether the task reads labeled files with one of `reader_classes`."""
-        reader_class = self.task_class and self.task_class.example_reader
-        return reader_class is not None and issubclass(reader_class, reader_classes)
-
-    def has_task(self, task_name: str) -> bool:
-        """Returns whether the task is the one that is registered as `task_name`."""
-        return self.task_class is not None and self.task_class.task_name == task_name
 
 
 class Condition(NamedTuple):
@@ -87,6 +81,25 @@ def _require_any(*names: str) -> Condition:
     return Condition(lambda context: context.has_any(*names), f"without {listed}")
 
 
+def _require_reader_support(name: str, failure: str) -> Condition:
+    def is_supported(context: Context) -> bool:
+        reader_class = context.task_class and context.task_class.example_reader
+        return bool(reader_class and reader_class.supports_argument(name, context.arguments[name]))
+
+    return Condition(is_supported, failure)
+
+
+def _reads_corpus(context: Context) -> bool:
+    return context.task_class is not None and FILL_MASK in context.task_class.capabilities
+
+
+def _uses_default_prompt(context: Context) -> bool:
+    if context.metadata is None or context.examples[0].pair is None:
+        return True
+    is_scored = context.examples[0].label is not None
+    return None in embedding_options.select_prompt_names(context.metadata.settings, is_scored)
+
+
 def _uses_tpu(context: Context) -> bool:
     return context.has_any("use_tpu") or context.arguments.get("strategy") == "tpu"
 
@@ -101,24 +114,14 @@ _VALIDATION = Condition(
     lambda c: c.has_any("eval_file", "eval_fraction", "early_stopping_patience", "early_exit"),
     "without `eval_file` or `eval_fraction`",
 )
-_HAS_PROBLEM_TYPE = Condition(
-    lambda c: (
-        c.has_reader(LabeledTextReader, SpanReader)
-        # It confirms that an embedder's integer labels are scores.
-        or (c.has_reader(RelatedTextReader) and c.arguments["problem_type"] == REGRESSION)
-    ),
-    "on a task that is not a classifier",
-)
-_NAMED_LABELS = Condition(
-    lambda c: not c.has_reader(QuestionReader, RelatedTextReader),
-    "on a task without label names",
-)
-_OFFSETS = Condition(
-    lambda c: c.has_reader(TaggedSentenceReader, SpanReader, QuestionReader),
-    "on a task without offsets",
+_NAMED_LABELS = _require_reader_support("labels", "on a task without label names")
+_OFFSETS = _require_reader_support("offset_unit", "on a task without offsets")
+_LANGUAGE = _require_reader_support("language", "except on the task answer")
+_DEFAULT_PROMPT = Condition(
+    _uses_default_prompt, "on this file, whose texts get the model's query and document prompts"
 )
 _RAW_TEXT = Condition(lambda c: c.has_raw_text, "on a corpus that is already tokenized")
-_NOT_CORPUS = Condition(lambda c: not c.has_task("fill_mask"), "on the task fill_mask")
+_NOT_CORPUS = Condition(lambda c: not _reads_corpus(c), "on the task fill_mask")
 _INDEX = _require_any("index_dir")
 _NO_INDEX = Condition(lambda c: not c.has_any("index_dir"), "with `index_dir`")
 
@@ -126,9 +129,11 @@ _NO_INDEX = Condition(lambda c: not c.has_any("index_dir"), "with `index_dir`")
 _COLUMN_FIELDS = """text_pair_column label_column negative_column id_column choice_columns
     span_columns sentence_column first_label_index""".split()  # noqa: SIM905
 _CHECKPOINT_FIELDS = "revision bert_config_file vocab_file do_lower_case"
-# `model_loading.get_task_arguments` refuses each of these that the task's constructor lacks.
-_TASK_SETTINGS = """max_seq_length long_text pooling prompt_name truncate_dim normalize doc_stride
-    max_query_length max_answer_length null_score_diff_threshold"""
+# `model_loading.get_task_arguments` refuses each of these that the task does not declare.
+_TASK_RULES = {
+    **_define_rules(field.name for field in dataclasses.fields(AllTaskSettings)),
+    **_define_rules("prompt_name", _DEFAULT_PROMPT),
+}
 
 _TRAINING_RULES = {
     **_define_rules("output_dir learning_rate train_batch_size gradient_accumulation_steps"),
@@ -148,14 +153,17 @@ FINETUNE_RULES: Rules = {
     **_TRAINING_RULES,
     **_define_rules("task train_file tasks_file eval_fraction early_stopping_patience early_exit"),
     **_define_rules("warmup_proportion class_weight freeze_layers lora_rank"),
-    **_define_rules(f"{_TASK_SETTINGS} top_k"),
+    **_TASK_RULES,
     **_define_rules([*CORPUS_FIELDS, *_COLUMN_FIELDS]),
     **_define_rules(_CHECKPOINT_FIELDS, _require_any("model")),
     **_define_rules("exit_threshold", _require_any("early_exit")),
     **_define_rules("labelled", _require_any("teacher", "early_exit")),
     **_define_rules("teacher_weight", _require_any("teacher"), _LABELED),
     **_define_rules("max_mismatch_rate", _LABELED),
-    **_define_rules("problem_type", _HAS_PROBLEM_TYPE),
+    **_define_rules(
+        "problem_type",
+        _require_reader_support("problem_type", "on a task that is not a classifier"),
+    ),
     **_define_rules("labels", _NAMED_LABELS, _ANY_LABELED_FILE),
     **_define_rules("offset_unit", _OFFSETS),
     **_define_rules(
@@ -166,9 +174,25 @@ FINETUNE_RULES: Rules = {
     ),
     **_define_rules(
         "language",
-        Condition(lambda c: c.has_reader(QuestionReader), "except on the task answer"),
+        _LANGUAGE,
         _VALIDATION,
     ),
+}
+
+# For a model that is already fine-tuned, `early_exit` uses only these of the training arguments.
+_HEAD_FITTING_FIELDS = (
+    *("early_exit", "train_file", "eval_file", "eval_fraction", "labelled", "problem_type"),
+    *("output_dir", "random_seed"),
+)
+_TRAINING = Condition(
+    lambda _: False,
+    "on a model that is already fine-tuned, of which `early_exit` fits only the exit heads (to "
+    "train it further, first run `finetune` without `early_exit`)",
+)
+EXIT_HEAD_RULES: Rules = FINETUNE_RULES | {
+    field.name: (_TRAINING,)
+    for field in (*dataclasses.fields(FinetuningConfig), *dataclasses.fields(TrainingConfig))
+    if field.name not in _HEAD_FITTING_FIELDS
 }
 
 PRETRAIN_RULES: Rules = {
@@ -195,8 +219,9 @@ PRETRAIN_RULES: Rules = {
 }
 
 EVALUATE_RULES: Rules = {
-    **_define_rules("model task eval_file index_dir precision runtime exit_threshold"),
-    **_define_rules(f"{_CHECKPOINT_FIELDS} {_TASK_SETTINGS}"),
+    **_define_rules("model task eval_file index_dir precision runtime"),
+    **_define_rules(_CHECKPOINT_FIELDS),
+    **_TASK_RULES,
     **_define_rules("top_k", _NOT_CORPUS),
     **_define_rules("split mode reranker", _INDEX),
     **_define_rules("rerank_depth", _INDEX, _require_any("reranker")),
@@ -209,7 +234,7 @@ EVALUATE_RULES: Rules = {
     **_define_rules(
         "language",
         Condition(
-            lambda c: c.has_reader(QuestionReader) or c.has_task("fill_mask"),
+            lambda c: _LANGUAGE.is_met(c) or _reads_corpus(c),
             "except on the tasks answer and fill_mask",
         ),
         _RAW_TEXT,

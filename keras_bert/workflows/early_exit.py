@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 from typing import Any
 
@@ -24,16 +23,10 @@ from keras_bert.workflows.model_config import TaskConfig
 
 logger = logging.getLogger(__name__)
 
-# The fields of `FinetuningConfig` and `TrainingConfig` that apply without training.
-_HEAD_FITTING_FIELDS = (
-    *("early_exit", "train_file", "eval_file", "eval_fraction", "labelled", "problem_type"),
-    *("output_dir", "random_seed"),
-)
-
 
 def check_task_supported(task: tasks.Task) -> None:
     """Raises `InputError` unless exit heads can measure the confidence of `task`."""
-    _check_task_name(task.task_name)
+    _check_task_class(type(task))
     if task.get_settings()["problem_type"] == REGRESSION:
         raise InputError("`early_exit` does not apply to a regression, which has no confidence.")
     if task.encoder.config.num_hidden_layers < 2:
@@ -48,7 +41,7 @@ def load_finetuned_model(
         raise InputError("`train_file` is required.")
     checkpoint = model_loading.read_checkpoint(task_config)
     task_class = tasks.get_task_class(checkpoint, task_config.task)
-    _check_task_name(task_class.task_name)
+    _check_task_class(task_class)
     if not Classifier.has_head(checkpoint):
         return None
     arguments = model_loading.get_task_arguments(task_config, Classifier)
@@ -72,7 +65,15 @@ def extend_finetuned_model(
 ) -> dict[str, Any]:
     """Writes `task` with exit heads to `output_dir`, and returns the result of `add_exit_heads`."""
     check_task_supported(task)
-    _check_no_training_arguments(task, config, training_config, data_config)
+    for name, is_new in [
+        ("problem_type", config.problem_type not in (None, task.problem_type)),
+        ("labels", not set(data_config.load_label_names()) <= set(task.labels)),
+    ]:
+        if is_new:
+            raise InputError(
+                f"`{name}` cannot change a model that is already fine-tuned, of which `early_exit` "
+                "fits only the exit heads: remove it."
+            )
     logger.info(
         "The model is already fine-tuned, so `early_exit` keeps its weights and fits only the "
         "exit heads."
@@ -110,41 +111,15 @@ def extend_saved_model(directory: str, *arguments: Any) -> dict[str, Any]:
     return metrics
 
 
-def _check_task_name(task_name: str) -> None:
-    if task_name != Classifier.task_name:
-        raise InputError(f"`early_exit` requires `task=classify`; received {task_name}.")
-
-
-def _check_no_training_arguments(
-    task: Classifier,
-    config: FinetuningConfig,
-    training_config: TrainingConfig,
-    data_config: DataConfig,
-) -> None:
-    """Raises `InputError` for the arguments that only training could honor."""
-    names = [
-        field.name
-        for arguments in (config, training_config)
-        for field in dataclasses.fields(arguments)
-        if field.name not in _HEAD_FITTING_FIELDS
-        and getattr(arguments, field.name) != field.default
-    ]
-    if config.problem_type not in (None, task.problem_type):
-        names.append("problem_type")
-    if not set(data_config.load_label_names()) <= set(task.labels):
-        names.append("labels")
-    if names:
-        raise InputError(
-            f"{', '.join(f'`{name}`' for name in names)} would have no effect: the model is "
-            "already fine-tuned, so `early_exit` fits only its exit heads. To train it further, "
-            "run `finetune` without `early_exit` first."
-        )
+def _check_task_class(task_class: type[tasks.Task]) -> None:
+    if not task_class.supports_early_exit:
+        raise InputError(f"`early_exit` requires `task=classify`; received {task_class.task_name}.")
 
 
 def _check_same_model(directory: str, task: Classifier) -> None:
     """Raises `InputError` unless `directory` serves texts as `task` does, apart from exits."""
     stored_task = Classifier.from_pretrained(directory)
-    if stored_task.compute_model_digest() != task.compute_model_digest():
+    if stored_task.early_exit.compute_model_digest() != task.early_exit.compute_model_digest():
         raise InputError(f"{directory} holds another model: choose another `output_dir`.")
     stored, expected = (
         model.get_settings() | {"max_length": model.max_length, EXIT_THRESHOLD: None}

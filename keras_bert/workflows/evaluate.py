@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from keras_bert import search, tasks
 from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
-from keras_bert.inference import embedding_options
+from keras_bert.inference.capabilities import FILL_MASK
 from keras_bert.inference.model_metadata import Record
 from keras_bert.inference.prediction import Model
 from keras_bert.utils import files
@@ -51,17 +52,17 @@ def evaluate(**arguments: Any) -> dict[str, Any]:
         model = model_loading.open_model(model_config)
     if model.metadata.tasks:
         raise InputError(f"Choose the `task` to evaluate: {', '.join(model.metadata.tasks)}.")
-    is_corpus = model.metadata.task == "fill_mask"
+    is_corpus = FILL_MASK in model.metadata.capabilities
     has_raw_text = not is_corpus or pretrain.is_raw_text(config.eval_file)
     context = Context(specified, tasks.TASKS.get(model.metadata.task), has_raw_text=has_raw_text)
     check_arguments(EVALUATE_RULES, context)
     if is_corpus:
         return _evaluate_masked_lm(model, model_config, config, data_config)
-    return _evaluate_labeled_file(model, config, data_config, "prompt_name" in specified)
+    return _evaluate_labeled_file(model, config, data_config, context)
 
 
 def _evaluate_labeled_file(
-    model: Model, config: EvaluationConfig, data_config: DataConfig, has_prompt_name: bool
+    model: Model, config: EvaluationConfig, data_config: DataConfig, context: Context
 ) -> dict[str, Any]:
     metadata = model.metadata
     if metadata.task not in tasks.TASKS:
@@ -70,13 +71,9 @@ def _evaluate_labeled_file(
     reader = finetune_data.create_reader(task_class, data_config)
     field_support.check_fields_apply(data_config, [config.eval_file], reader.default_format)
     examples = reader.read(config.eval_file, metadata.settings.get("problem_type"), metadata.labels)
-    if has_prompt_name:
-        is_scored = examples[0].label is not None
-        if None not in embedding_options.select_prompt_names(metadata.settings, is_scored):
-            raise InputError(
-                "`prompt_name` has no effect on this file, whose texts get the model's query and "
-                "document prompts: remove it."
-            )
+    check_arguments(
+        EVALUATE_RULES, dataclasses.replace(context, metadata=metadata, examples=examples)
+    )
     result = task_class.evaluate_examples(model, examples, config.language)
     metrics = {"examples": len(examples), **result.metrics}
     for name in ("per_label", "confusion_matrix"):

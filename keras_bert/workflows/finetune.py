@@ -117,7 +117,7 @@ def _finetune_with_exit_heads(
         task = early_exit.load_finetuned_model(task_config, config, data_config)
         if task is not None:
             context = argument_rules.Context(specified, type(task))
-            argument_rules.check_arguments(argument_rules.FINETUNE_RULES, context)
+            argument_rules.check_arguments(argument_rules.EXIT_HEAD_RULES, context)
             configs = config, training_config, data_config
             return early_exit.extend_finetuned_model(task, *configs, threshold), True
     run = FinetuningRun(

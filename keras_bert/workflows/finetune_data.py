@@ -16,13 +16,10 @@ from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import ExampleReader
 from keras_bert.tasks import TASKS, Task, class_weights
-from keras_bert.tasks.embedding.reader import RelatedTextExample
-from keras_bert.tasks.embedding.task import Embedder
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows.finetune_config import DEFAULT_EVAL_FRACTION, FinetuningConfig
 
-_TEXT_FIELDS = ("text", "pair", "question", "context")
 _TOKENIZATION_BATCH_SIZE = 2048
 
 
@@ -42,15 +39,17 @@ class DataSummary:
     class_counts: dict[str, int]
 
 
-def create_reader(task_class: type[Task], config: DataConfig) -> ExampleReader:
-    """Returns the reader of the labeled files of `task_class`."""
+def create_reader(
+    task_class: type[Task], config: DataConfig, is_legacy_run: bool = False
+) -> ExampleReader:
+    """Returns the reader of the labeled files of `task_class`, with the other arguments."""
     if task_class.example_reader is None:
         names = ", ".join(sorted(name for name, other in TASKS.items() if other.example_reader))
         raise InputError(
             f"The task {task_class.task_name} learns from plain text, with `keras-bert pretrain`. "
             f"For labeled files, choose a `task` from {names}."
         )
-    return task_class.example_reader(config)
+    return task_class.example_reader(config, is_legacy_run)
 
 
 def get_eval_fraction(config: FinetuningConfig, labeled: bool) -> float | None:
@@ -82,8 +81,8 @@ def split_examples(
     """
     groups = collections.defaultdict(list)
     for index, example in enumerate(examples):
-        is_query = isinstance(example, RelatedTextExample) and example.label is None
-        groups[example.text if is_query else getattr(example, "context", index)].append(index)
+        key = getattr(example, "group_key", None) or getattr(example, "context", index)
+        groups[key].append(index)
     ordered = list(groups.values())
     random.Random(seed).shuffle(ordered)
     strata = [_get_stratum(example) for example in examples]
@@ -135,17 +134,11 @@ def summarize_data(
 def _count_long_examples(task: Task, examples: Sequence[Any], is_joined: bool) -> int:
     """`is_joined` tells whether the texts of an example share one sequence."""
     count, separator_count = 0, task.tokenizer.separator_count
-    for part in itertools.batched(examples, _TOKENIZATION_BATCH_SIZE):
-        rows = [_get_texts(task, example) or [""] for example in part]
+    for chunk in itertools.batched(examples, _TOKENIZATION_BATCH_SIZE):
+        rows = [task.get_example_texts(example) or [""] for example in chunk]
         ids = task.tokenizer.encode(create_text_tensor([text for row in rows for text in row]))
         starts = np.cumsum([0, *map(len, rows[:-1])])
         combine = np.add if is_joined else np.maximum
         lengths = combine.reduceat(ids.row_lengths().numpy() + separator_count, starts)
         count += int(np.sum(lengths - separator_count + 2 > task.max_length))
     return count
-
-
-def _get_texts(task: Task, example: Any) -> list[str]:
-    if isinstance(task, Embedder):
-        return task.get_example_texts(example)
-    return [text for name in _TEXT_FIELDS if (text := getattr(example, name, None)) is not None]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 from typing import Any
@@ -118,7 +117,7 @@ def get_model_card_sections(
     settings = {
         "max_seq_length": run.task.max_length,
         **run.task.metadata.settings,
-        **dataclasses.asdict(run.schedule),
+        **run.schedule.get_resume_config(),
         **run.training_config.get_resume_config(),
         **{name: getattr(config, name) for name in RESUME_FIELDS},
         "num_train_epochs": run.schedule.num_train_steps / run.sampler.steps_per_epoch,

@@ -13,19 +13,18 @@ import tensorflow as tf
 
 from keras_bert import tasks
 from keras_bert.checkpoints import Checkpoint
+from keras_bert.compression import distillation
 from keras_bert.data import field_support
 from keras_bert.data.config import DataConfig
-from keras_bert.data.packed_dataset import PackedBatchSampler
 from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.models.encoder import Encoder
-from keras_bert.tasks import Task, class_weights, defaults, round_trip
-from keras_bert.tasks.objective import create_objective
+from keras_bert.tasks import Task, defaults, serialization, training_data
 from keras_bert.training import distribution, trainer_state
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.objective import Objective
 from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.errors import InputError
-from keras_bert.workflows import argument_rules, distillation, finetune_data, model_loading
+from keras_bert.workflows import argument_rules, finetune_data, model_loading
 from keras_bert.workflows.finetune_config import FinetuningConfig
 from keras_bert.workflows.finetune_evaluation import Validator
 from keras_bert.workflows.model_config import DistillationConfig, TaskConfig
@@ -82,21 +81,19 @@ class FinetuningRun:
             stored_config = state.resume_config if state and state.step else {}
         self._stored_config = stored_config
         self.strategy = strategy or distribution.create_strategy(training_config)
-        shard_count = distribution.count_shards(training_config, self.strategy)
+        distribution.count_shards(training_config, self.strategy)  # Fails before any reading.
 
-        teacher = distillation.read_teacher_checkpoint(distillation_config, task_config)
-        student = distillation.read_student_checkpoint(distillation_config, task_config, teacher)
+        teacher = model_loading.read_teacher_checkpoint(distillation_config, task_config)
+        student = model_loading.read_student_checkpoint(distillation_config, task_config, teacher)
         self.base_name = student.name
         task_class = tasks.get_task_class(teacher or student, task_config.task)
-        self.reader = reader = finetune_data.create_reader(task_class, data_config)
+        is_legacy_run = not stored_config.get("checks_targets", not stored_config)
+        self.reader = reader = finetune_data.create_reader(task_class, data_config, is_legacy_run)
         self._labeled = teacher is None or (
             reader.has_labels(config.train_file) if config.labelled is None else config.labelled
         )
         context = argument_rules.Context(specified or {}, task_class, self._labeled)
-        self.ineffective = argument_rules.find_ineffective(argument_rules.FINETUNE_RULES, context)
-        for name, message in self.ineffective.items():
-            if name not in shared_names:
-                raise InputError(message)
+        self._check_arguments(context, shared_names)
         default_format = reader.default_format if self._labeled else None
         field_support.check_fields_apply(
             data_config, [config.train_file, config.eval_file], default_format
@@ -117,57 +114,50 @@ class FinetuningRun:
             examples, eval_examples = finetune_data.split_examples(
                 examples, eval_fraction, seed, problem_type
             )
+        context = dataclasses.replace(context, metadata=task.metadata, examples=examples)
+        if not reader.is_legacy_run:
+            self._check_arguments(context, shared_names)
         # A run of format version 1 trained on unscaled targets, and must continue on them.
-        self._adapts = self._stored_config.get("adapts_to_examples", not self._stored_config)
-        if self._adapts:
-            task.adapt_to_examples(examples, None if self._labeled else self._teacher)
-        # A run that an earlier release started continues on the targets that it had.
-        self._checks_targets = self._stored_config.get("checks_targets", not self._stored_config)
-        if self._labeled and self._checks_targets:
-            dataset, self.target_report = round_trip.encode_training_examples(
-                task, examples, config.max_mismatch_rate
-            )
-        else:
-            dataset = task.tokenize_examples(examples, self._labeled)
-            self.target_report = round_trip.TargetReport()
-        if self._labeled and not config.class_weight:  # Class weights replace the label priors.
-            task.initialize_output_bias(dataset)
+        self._adapts = stored_config.get("adapts_to_examples", not stored_config)
+        task.is_legacy_run = reader.is_legacy_run
+        dataset, self.sampler, self._loss, self.target_report = training_data.prepare_training_data(
+            task,
+            examples,
+            training_config,
+            self.strategy,
+            labeled=self._labeled,
+            teacher=self._teacher,
+            adapts=self._adapts,
+            class_weight=config.class_weight,
+            max_mismatch_rate=config.max_mismatch_rate,
+        )
         task.untrained_head = None  # A first step at a learning rate of 0 is evaluated too.
-        if config.class_weight:
-            if not self._labeled:
-                raise InputError("`class_weight` needs labels, which `train_file` lacks.")
-            dataset = class_weights.apply_class_weights(dataset, task.labels, config.class_weight)
         self._digest = dataset.compute_digest()
         self.summary = finetune_data.summarize_data(
             task, examples, dataset, len(eval_examples), self._labeled
         )
-        batch_size = training_config.train_batch_size
-        is_cpu = distribution.get_device_type(self.strategy) == "CPU"
-        self.sampler = PackedBatchSampler(
-            dataset, batch_size, shard_count, seed, allow_second_shape=is_cpu
-        )
         self.steps_per_epoch = self.sampler.steps_per_epoch
         self.schedule = self._create_schedule()
-        self._tunes_settings = task_config.null_score_diff_threshold is None
+        self._tunes_settings = task.tuned_settings.keys().isdisjoint(self._task_arguments)
         self.validator = self.create_validator(eval_examples) if eval_examples else None
         self.examples, self.eval_examples = examples, eval_examples
 
     def create_objective(self) -> Objective:
         """Returns the weights, batches and loss to train."""
-        return create_objective(
-            self.task,
-            self.sampler,
-            variables=get_trainable_weights(self.task, self.config.freeze_layers),
-            teacher=self._teacher,
-            teacher_weight=self.distillation_config.teacher_weight if self._labeled else 1.0,
-        )
+        loss = self._loss
+        if self._teacher is not None:
+            weight = self.distillation_config.teacher_weight if self._labeled else 1.0
+            loss = distillation.DistillationLoss(loss, self._teacher, weight)
+        variables = get_trainable_weights(self.task, self.config.freeze_layers)
+        return training_data.create_objective(self.task, self.sampler, loss, variables)
 
     @contextlib.contextmanager
     def use_tuned_settings(self, metrics: dict[str, Any]) -> Iterator[None]:
-        """Gives the task the settings that validation tuned, such as a threshold, for saving."""
-        previous = {name: getattr(self.task, name) for name in self.task.stored_settings}
-        if self._tunes_settings:
-            self.task.apply_metrics(metrics)
+        """Gives the task the settings that are tuned in `metrics`, such as a threshold."""
+        previous = {name: getattr(self.task, name) for name in self.task.tuned_settings}
+        for name, metric_name in self.task.tuned_settings.items():
+            if self._tunes_settings and metric_name in metrics:
+                setattr(self.task, name, metrics[metric_name])
         try:
             yield
         finally:  # A lasting change would make the next validation trace the task again.
@@ -185,12 +175,20 @@ class FinetuningRun:
             "train_file": self._digest,
             "task_name": self.task.task_name,
             "adapts_to_examples": self._adapts,
-            "checks_targets": self._checks_targets,
+            "checks_targets": not self.task.is_legacy_run,
             **self.task.get_settings(),
             **{k: getattr(self._task_config, k) for k in ("model", "revision", "max_seq_length")},
             **{name: getattr(self.config, name) for name in RESUME_FIELDS},
             **dataclasses.asdict(self.distillation_config),
         }
+
+    def _check_arguments(
+        self, context: argument_rules.Context, shared_names: Collection[str]
+    ) -> None:
+        self.ineffective = argument_rules.find_ineffective(argument_rules.FINETUNE_RULES, context)
+        for name, message in self.ineffective.items():
+            if name not in shared_names:
+                raise InputError(message)
 
     def _create_models(
         self,
@@ -201,8 +199,8 @@ class FinetuningRun:
         data_config: DataConfig,
         encoder: Encoder | None,
     ) -> None:
-        arguments = model_loading.get_task_arguments(self._task_config, task_class)
-        arguments |= {} if encoder is None else {"encoder": encoder}
+        self._task_arguments = model_loading.get_task_arguments(self._task_config, task_class)
+        arguments = self._task_arguments | ({} if encoder is None else {"encoder": encoder})
         self._teacher = tasks.load_checkpoint(teacher, task_class.task_name) if teacher else None
         if self._teacher is not None:
             settings = self._teacher.get_settings()
@@ -211,7 +209,8 @@ class FinetuningRun:
             if expected and self.config.problem_type not in (None, expected):
                 raise InputError(f"`problem_type` contradicts the `teacher`'s {expected}.")
         else:
-            stored, labels = task_class.get_stored_settings(student), data_config.load_label_names()
+            stored = serialization.read_stored_settings(task_class, student)
+            labels = data_config.load_label_names()
             settings = task_class.infer_settings(examples, stored, self.config.problem_type, labels)
         dropout = self.training_config.dropout
         self.task = task_class.from_checkpoint(student, dropout=dropout, **settings | arguments)
@@ -238,8 +237,7 @@ class FinetuningRun:
         learning_rate = self.training_config.learning_rate
         if learning_rate is None:
             weights = get_trainable_weights(self.task, config.freeze_layers)
-            is_head_only = defaults.is_encoder_frozen(self.task, weights)
-            learning_rate = defaults.get_default_learning_rate(self.task, step_count, is_head_only)
+            learning_rate = defaults.get_default_learning_rate(self.task, step_count, weights)
             learning_rate = stored.get("learning_rate", learning_rate)
         return LinearSchedule(
             learning_rate, step_count, round(config.warmup_proportion * step_count)

@@ -5,25 +5,13 @@ from typing import Any
 
 from keras_bert.inference.model_metadata import PRECISIONS
 from keras_bert.runtimes.runtime_names import RUNTIME_NAMES
-from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field, list_fields
+from keras_bert.tasks.flags import AllTaskSettings
+from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.utils.errors import InputError
-
-# The fields of `TaskConfig` whose constructor argument has another name.
-_ARGUMENT_NAMES = {
-    "max_seq_length": "max_length",
-    "prompt_name": "default_prompt_name",
-    "null_score_diff_threshold": "no_answer_threshold",
-}
-_SETTINGS_GROUP = "Task settings (by default, the model's)"
 
 
 def _define_model_field(help_text: str, **constraints: Any) -> Any:
     return define_field(None, help_text, group="Model", **constraints)
-
-
-def _define_setting(help_text: str, **constraints: Any) -> Any:
-    """Defines a field that is passed to the task's constructor."""
-    return define_field(None, help_text, group=_SETTINGS_GROUP, **constraints)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +43,7 @@ class CheckpointConfig(Config):
 
 
 @dataclasses.dataclass(frozen=True)
-class TaskConfig(CheckpointConfig):
+class TaskConfig(AllTaskSettings, CheckpointConfig):
     """Selects a checkpoint and a task, and overrides the task's stored settings."""
 
     task: str | None = define_field(
@@ -64,40 +52,6 @@ class TaskConfig(CheckpointConfig):
         "next_sentence. By default, the model's own.",
         group=ESSENTIAL_GROUP,
     )
-    max_seq_length: int | None = _define_setting("The maximum number of tokens in one sequence.")
-    long_text: str | None = _define_setting(
-        "classify, embed: how to read a text that is longer than that.",
-        choices=("truncate", "head_tail", "windows"),
-    )
-    pooling: str | None = _define_setting(
-        "embed: mean, cls, max, mean_sqrt_len_tokens, weightedmean or lasttoken, or several "
-        "joined by +."
-    )
-    prompt_name: str | None = _define_setting("embed: the model's prompt to prepend to each text.")
-    truncate_dim: int | None = _define_setting(
-        "embed: the number of leading dimensions to return.", minimum=1
-    )
-    normalize: bool | None = _define_setting("embed: scale each vector to length 1.")
-    exit_threshold: float | None = _define_setting(
-        "classify, with exit heads: the uncertainty below which a text exits. 0 runs all layers.",
-        minimum=0,
-        maximum=1,
-    )
-    top_k: int | None = _define_setting("fill_mask: the number of tokens for each mask.")
-    doc_stride: int | None = _define_setting("answer: the step between windows, in tokens.")
-    max_query_length: int | None = _define_setting("answer: the token limit of a question.")
-    max_answer_length: int | None = _define_setting("answer: the token limit of an answer.")
-    null_score_diff_threshold: float | None = _define_setting(
-        "answer: give no answer if that outscores the best span by more than this."
-    )
-
-    def get_task_settings(self) -> dict[str, tuple[str, Any]]:
-        """Returns the constructor argument and the value of each specified setting, by field."""
-        return {
-            field.name: (_ARGUMENT_NAMES.get(field.name, field.name), getattr(self, field.name))
-            for field, spec, _ in list_fields(type(self))
-            if spec.group == _SETTINGS_GROUP and getattr(self, field.name) is not None
-        }
 
 
 @dataclasses.dataclass(frozen=True)

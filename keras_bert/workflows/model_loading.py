@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 import io
 import logging
 import subprocess
@@ -13,16 +12,23 @@ from typing import Any
 
 from keras_bert import checkpoints, export, tasks
 from keras_bert.checkpoints import Checkpoint
+from keras_bert.compression import distillation
 from keras_bert.export import cache
 from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
 from keras_bert.models import conversion
 from keras_bert.runtimes import registry as runtime_registry
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME
-from keras_bert.tasks import registry, serialization
+from keras_bert.tasks import loading, serialization
 from keras_bert.tasks.embedding.task import Embedder
+from keras_bert.tasks.flags import AllTaskSettings
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
-from keras_bert.workflows.model_config import CheckpointConfig, InferenceConfig, TaskConfig
+from keras_bert.workflows.model_config import (
+    CheckpointConfig,
+    DistillationConfig,
+    InferenceConfig,
+    TaskConfig,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +40,7 @@ def read_checkpoint(config: CheckpointConfig, weights: bool = True) -> Checkpoin
     validate, task = None, None
     if isinstance(config, TaskConfig):
         task = config.task
-        validate = functools.partial(registry.check_embedder_settings, task=config.task)
+        validate = functools.partial(loading.check_headless_settings, task=config.task)
     checkpoint = serialization.read_checkpoint(
         config.get_model_name(),
         task,
@@ -55,14 +61,14 @@ def read_checkpoint(config: CheckpointConfig, weights: bool = True) -> Checkpoin
 
 
 def get_task_arguments(config: TaskConfig, task_class: type[tasks.Task]) -> dict[str, Any]:
-    """Returns the constructor arguments that `config` specifies, if `task_class` takes them."""
-    bases = (base for base in task_class.__mro__ if issubclass(base, tasks.Task))
-    parameters = {name for base in bases for name in inspect.signature(base.__init__).parameters}
-    settings = config.get_task_settings()
-    for name, (argument, _) in settings.items():
-        if argument not in parameters:
+    """Returns the constructor arguments that `config` specifies, if `task_class` declares them."""
+    settings_class, arguments = task_class.config_class, {}
+    for name, value in config.get_specified_fields().items():
+        if hasattr(settings_class, name):
+            arguments[settings_class.argument_names.get(name, name)] = value
+        elif hasattr(AllTaskSettings, name):
             raise InputError(f"`{name}` does not apply to the task {task_class.task_name}.")
-    return dict(settings.values())
+    return arguments
 
 
 def load_task(config: TaskConfig) -> tasks.Task:
@@ -87,14 +93,17 @@ def open_model(config: InferenceConfig) -> tasks.Task | export.ExportedModel:
             return load_task(config)
     elif config.task in export.describe(name).tasks:
         task, config = config.task, dataclasses.replace(config, task=None)
-    directory = get_export_directory(config)
+    directory = ensure_export(config)
     model = export.load(directory, config.runtime or AUTO_RUNTIME, config.exit_threshold)
     model.metadata = model.metadata.select_task(task)
     return model
 
 
-def get_export_directory(config: InferenceConfig) -> str:
-    """Returns `config.model` if that is an export, or else an export of it in the cache."""
+def ensure_export(config: InferenceConfig) -> str:
+    """Returns `config.model` if that is an export, or else an export of it in the cache.
+
+    If the cache has none yet, a separate process creates it.
+    """
     name, fields = config.get_model_name(), config.get_specified_fields()
     is_export = export.is_export(name)
     runtime = fields.pop("runtime", AUTO_RUNTIME)  # It is chosen when the export is loaded.
@@ -140,3 +149,23 @@ def _run_export_command(name: str, directory: str, arguments: list[str]) -> None
                 print(line, end="", file=sys.stderr, flush=True)
     if status := process.returncode:
         raise InputError(message or f"Exporting {name} failed with exit status {status}.")
+
+
+def read_teacher_checkpoint(
+    config: DistillationConfig, checkpoint_config: CheckpointConfig
+) -> Checkpoint | None:
+    """Returns the checkpoint of `config.teacher`, or None if there is no teacher."""
+    if config.student_layers and (checkpoint_config.model or not config.teacher):
+        raise InputError("`student_layers` needs a `teacher`, and replaces `model`.")
+    return serialization.read_checkpoint(config.teacher) if config.teacher else None
+
+
+def read_student_checkpoint(
+    config: DistillationConfig,
+    checkpoint_config: CheckpointConfig,
+    teacher_checkpoint: Checkpoint | None,
+) -> Checkpoint:
+    """Returns the checkpoint to train: `model`, or else a subset of the teacher's layers."""
+    if teacher_checkpoint is None or checkpoint_config.model:
+        return read_checkpoint(checkpoint_config)
+    return distillation.create_student_checkpoint(teacher_checkpoint, config.student_layers)

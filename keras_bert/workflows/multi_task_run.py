@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import hashlib
 import logging
 import statistics
@@ -18,9 +17,8 @@ from keras_bert.models import conversion
 from keras_bert.tasks import serialization
 from keras_bert.tasks.multi_task import MultiTask, check_task_name
 from keras_bert.training import distribution, trainer_state
-from keras_bert.training.mixtures import mix_objectives
-from keras_bert.training.objective import ObjectiveMixture
-from keras_bert.training.schedules import MixtureSchedule
+from keras_bert.training.objective import ObjectiveMixture, mix_objectives
+from keras_bert.training.schedules import LinearSchedule
 from keras_bert.utils.config_fields import (
     build_configs,
     list_fields,
@@ -123,7 +121,7 @@ class MultiTaskRun:
             [run.schedule.num_train_steps for run in runs],
             training_config.random_seed,
         )
-        self.schedule = MixtureSchedule([run.schedule for run in runs], self._mixture.select)
+        self.schedule = LinearSchedule.combine([run.schedule for run in runs])
         validators = {name: run.validator for name, run in self.runs.items() if run.validator}
         self.validator = _MultiTaskValidator(validators) if validators else None
 
@@ -143,9 +141,9 @@ class MultiTaskRun:
         """Returns the settings that a resumed run must share, as `TASK.NAME`."""
         config: dict[str, Any] = {"tasks_file": list(self.runs)}
         for name, run in self.runs.items():
-            own = run.get_resume_config() | dataclasses.asdict(run.schedule)
-            own["train_batch_size"] = run.training_config.train_batch_size
-            config |= {f"{name}.{key}": value for key, value in own.items()}
+            values = run.get_resume_config() | run.schedule.get_resume_config()
+            values["train_batch_size"] = run.training_config.train_batch_size
+            config |= {f"{name}.{key}": value for key, value in values.items()}
         return config
 
 
@@ -158,7 +156,7 @@ class _MultiTaskValidator:
         self.digest = f"data with the digest {hashlib.sha256(content.encode()).hexdigest()[:12]}"
 
     def compute_metrics(self) -> tuple[dict[str, Any], float]:
-        results = {name: each.compute_metrics() for name, each in self._validators.items()}
+        results = {name: x.compute_metrics() for name, x in self._validators.items()}
         logger.info(", ".join(f"{name} {score:.4f}" for name, (_, score) in results.items()))
         mean_score = statistics.fmean(score for _, score in results.values())
         metrics = {name: task_metrics for name, (task_metrics, _) in results.items()}
@@ -203,11 +201,13 @@ def _check_same_task(checkpoint: Checkpoint, name: str, task_name: str) -> None:
 
 
 def _list_names(*config_classes: type) -> set[str]:
-    return {field.name for each in config_classes for field, _, _ in list_fields(each)}
+    return {field.name for cls in config_classes for field, _, _ in list_fields(cls)}
 
 
 def _has_single_texts(run: FinetuningRun) -> bool:
     """Returns whether the task takes one text. An embedder trains on pairs, yet takes one."""
     if run.task.metadata.signatures[DEFAULT_SIGNATURE] != ["text"]:
         return False
-    return not (run.task.dense_targets and any(example.pair for example in run.examples))
+    return not (
+        "pair" in run.task.signature_inputs and any(example.pair for example in run.examples)
+    )

@@ -94,7 +94,7 @@ def pretrain(**arguments: Any) -> dict[str, Any]:
                 "input_file": os.path.basename(config.input_file.rstrip("/")),
                 "rows in an epoch": dataset.rows_per_epoch,
             },
-            "Settings": dataclasses.asdict(schedule)
+            "Settings": schedule.get_resume_config()
             | training_config.get_resume_config()
             | dataclasses.asdict(row_config)
             | {"teacher": configs.distillation.teacher},

@@ -5,12 +5,13 @@ import os
 from typing import Any
 
 from keras_bert.checkpoints import Checkpoint, tokenizer_files
+from keras_bert.compression import distillation
 from keras_bert.models import conversion
 from keras_bert.models.config import EncoderConfig
 from keras_bert.tasks.masked_lm.pretrainer import Pretrainer, resolve_sentence_task
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.utils.errors import InputError
-from keras_bert.workflows import distillation
+from keras_bert.workflows import model_loading
 from keras_bert.workflows.prepare import load_tokenizer
 from keras_bert.workflows.pretrain_config import (
     PretrainingArguments,
@@ -26,7 +27,7 @@ def create_models(
         configs: The arguments of `pretrain`.
         manifest: The manifest of a prepared corpus, which supplies defaults; or else empty.
     """
-    teacher_checkpoint = distillation.read_teacher_checkpoint(
+    teacher_checkpoint = model_loading.read_teacher_checkpoint(
         configs.distillation, configs.checkpoint
     )
     if configs.is_from_scratch:
@@ -87,7 +88,7 @@ def _load_pretrained_model(
         raise InputError(
             "`model_size` and `model_type` describe a new model: drop them or `model`."
         )
-    checkpoint = distillation.read_student_checkpoint(
+    checkpoint = model_loading.read_student_checkpoint(
         configs.distillation, configs.checkpoint, teacher_checkpoint
     )
     trains_head = resolve_sentence_task(configs.rows.sentence_task, checkpoint.model_type) != "none"

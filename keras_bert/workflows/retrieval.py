@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from keras_bert import export, search
+from keras_bert import export, search, tasks
+from keras_bert.inference.capabilities import EMBED
 from keras_bert.inference.prediction import LocalModel, Model
 from keras_bert.search.config import RetrievalConfig
+from keras_bert.tasks.embedding.config import EmbedderSettings
 from keras_bert.utils.errors import InputError
 from keras_bert.workflows import model_loading
 from keras_bert.workflows.model_config import InferenceConfig
@@ -26,7 +28,8 @@ def resolve_embedder(
         config: The user's flags. If they name no model, the index's own is used.
         is_update: Whether documents will be added. They must be read as the stored ones were.
     """
-    if config.task not in (None, "embed"):
+    task_class = tasks.TASKS.get(config.task or "embed")
+    if task_class is None or EMBED not in task_class.capabilities:
         raise InputError(f"An index requires `task=embed`; received {config.task!r}.")
     if search.index_exists(index_dir):
         manifest = search.Manifest.read(index_dir)
@@ -35,10 +38,9 @@ def resolve_embedder(
         if export.is_export(config.model or manifest.model):  # It has its settings built in.
             fields = {name: fields[name] for name in ("model", "precision")}
         if config.model:  # Only the settings carry over to another copy of the model.
-            settings = InferenceConfig(**fields).get_task_settings()
-            fields = {name: value for name, (_, value) in settings.items()}
+            fields = {name: x for name, x in fields.items() if hasattr(EmbedderSettings, name)}
         config = InferenceConfig(**fields | config.get_specified_fields())
-    return dataclasses.replace(config, task="embed")
+    return dataclasses.replace(config, task=task_class.task_name)
 
 
 def open_index(

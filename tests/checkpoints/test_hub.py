@@ -95,9 +95,9 @@ def test_model_card_records_commit(repository, tmp_path):
 def test_cached_export_follows_moved_revision(repository, monkeypatch):
     monkeypatch.setattr("keras_bert.export.cache.ensure_export", lambda *args: None)
     config = InferenceConfig(model="team/model", revision="v1")
-    directories = [model_loading.get_export_directory(config) for _ in range(2)]
+    directories = [model_loading.ensure_export(config) for _ in range(2)]
     monkeypatch.setitem(COMMITS, "v1", NEW_COMMIT)
-    assert directories[0] == directories[1] != model_loading.get_export_directory(config)
+    assert directories[0] == directories[1] != model_loading.ensure_export(config)
 
 
 @pytest.mark.parametrize("name", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])

@@ -187,7 +187,7 @@ def test_balanced_multi_label_loss_is_minimal_at_even_odds(get_model_directory):
     constants = class_weights.apply_class_weights(dataset, task.labels, "balanced").constants
     logits = tf.Variable(tf.zeros([1, 3]))
     with tf.GradientTape() as tape:
-        losses = task.compute_example_loss(
-            {"targets": targets, **constants}, tf.tile(logits, [4, 1])
+        losses = task.create_loss(dataset).compute(
+            {"targets": targets, **constants}, tf.tile(logits, [4, 1]), None
         )
     np.testing.assert_allclose(tape.gradient(losses, logits), 0, atol=1e-6)

@@ -32,7 +32,7 @@ def write_model_with_heads(directory, labels):
     )
     generator, shape = np.random.default_rng(1), (LAYER_COUNT - 1, len(labels))
     kernels = generator.normal(0, 0.2, (shape[0], 64, shape[1]))
-    task.set_exit_heads(kernels, generator.normal(0, 0.1, shape), [0.8, 1.1])
+    task.early_exit.set_heads(kernels, generator.normal(0, 0.1, shape), [0.8, 1.1])
     task.save_pretrained(directory / "full")
     uncertainties = compute_reference_exits(directory / "full", task.exit_heads, PAIRS)[1]
     task.exit_threshold = float(np.quantile(uncertainties.min(axis=1), 0.7))

@@ -57,7 +57,9 @@ def compute_losses(embedder, examples, batch_size=None):
     dataset = embedder.tokenize_examples(examples)
     batch = PackedBatchSampler(dataset, batch_size or len(examples)).get_batch(0)
     batch = {name: tf.constant(values) for name, values in batch.items()}
-    return batch, embedder.compute_example_loss(batch, embedder.forward(batch)).numpy()
+    return batch, embedder.create_loss(dataset).compute(
+        batch, embedder.forward(batch), None
+    ).numpy()
 
 
 def encode_columns(reference, rows=ROWS, prompts=("", ""), **options):

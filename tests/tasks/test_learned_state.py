@@ -41,7 +41,7 @@ def test_model_checkpoint_restores_regression(is_multi_task, get_model_directory
 
 def test_load_weights_restores_tuned_threshold(get_model_directory, weights_path):
     model = Answerer.from_pretrained(get_model_directory("answer"))
-    model.apply_metrics({"best_threshold": -1.5})
+    model.no_answer_threshold = -1.5
     model.save_weights(weights_path)
     loaded = Answerer.from_pretrained(get_model_directory("answer"))
     loaded.load_weights(weights_path)
@@ -53,7 +53,7 @@ def test_load_weights_restores_tuned_threshold(get_model_directory, weights_path
 )
 def test_fit_drops_only_tuned_threshold(settings, expected, get_model_directory, tmp_path):
     model = Answerer.from_pretrained(get_model_directory("answer"))
-    model.apply_metrics({"best_threshold": -1.5})
+    model.no_answer_threshold = -1.5
     model.save_pretrained(tmp_path)
     model = Answerer.from_pretrained(tmp_path, **settings)
     model.compile(jit_compile=False)

@@ -6,8 +6,8 @@ import transformers
 import keras_bert
 from keras_bert import InputError, export, serving
 from keras_bert.inference.graph import InferenceGraph
-from keras_bert.training.mixtures import mix_objectives
-from keras_bert.training.schedules import LinearSchedule, MixtureSchedule
+from keras_bert.training.objective import mix_objectives
+from keras_bert.training.schedules import LinearSchedule
 from tests import tiny
 from tests.tokenizers.tiny_tokenizers import write_tokenizer
 
@@ -153,5 +153,5 @@ def test_mixture_has_each_step_of_each_objective_once():
 
 def test_mixture_schedule_uses_peak_rate_of_each_steps_objective():
     schedules = [LinearSchedule(1.0, 2), LinearSchedule(4.0, 2)]
-    schedule = MixtureSchedule(schedules, lambda step: (step % 2, step // 2))
-    assert list(map(schedule.get_learning_rate, range(4))) == [1.0, 3.0, 0.5, 1.0]
+    schedule = LinearSchedule.combine(schedules)
+    assert list(map(schedule.get_learning_rate, range(4), [0, 1, 0, 1])) == [1.0, 3.0, 0.5, 1.0]

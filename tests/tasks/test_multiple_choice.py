@@ -67,7 +67,8 @@ def test_multiple_choice_loss_matches_transformers(get_task, get_model_directory
     dataset = task.tokenize_examples(task.convert_arrays_to_examples((TEXTS, CHOICES), labels))
     batch = PackedBatchSampler(dataset, batch_size=4).get_batch(0)
     batch = {name: tf.constant(x) for name, x in batch.items()}
-    loss = np.dot(task.compute_example_loss(batch, task.forward(batch)), batch["target_weights"])
+    losses = task.create_loss(dataset).compute(batch, task.forward(batch), None)
+    loss = np.dot(losses, batch["target_weights"])
     rows = compute_reference_logits(get_model_directory("multiple_choice"))
     expected = -sum(row.log_softmax(0)[label] for row, label in zip(rows, labels, strict=True))
     assert loss == pytest.approx(float(expected), rel=1e-4)

@@ -5,6 +5,8 @@ import pytest
 import keras_bert
 from keras_bert import InputError
 from keras_bert.tasks import round_trip
+from keras_bert.tasks.training_data import prepare_training_data
+from keras_bert.training.config import TrainingConfig
 from tests import tiny
 from tests.tokenizers import tiny_tokenizers
 
@@ -40,6 +42,10 @@ MISMATCHES = {
 }
 
 
+def check_targets(task, examples):
+    return prepare_training_data(task, examples, TrainingConfig(), task.distribute_strategy).report
+
+
 @pytest.mark.parametrize("case", MISMATCHES)
 def test_fit_refuses_targets_that_differ_from_labels(case, get_model_directory):
     class_name, settings, x, y, cause = MISMATCHES[case]
@@ -65,14 +71,13 @@ def test_aligned_entities_and_answers_survive_with_each_tokenizer(model_type, tm
         (keras_bert.Answerer(*parts, doc_stride=16), (["who"] * 2, [text] * 2), names),
     ]:
         examples = task.convert_arrays_to_examples(x, y)
-        assert round_trip.encode_training_examples(task, examples)[1] == round_trip.TargetReport(2)
+        assert check_targets(task, examples) == round_trip.TargetReport(2)
 
 
 def test_answerer_that_trains_on_unanswerable_question_can_give_no_answer(get_model_directory):
     task = keras_bert.load(get_model_directory("answer"))
     examples = task.convert_arrays_to_examples((["who"] * 2, [LONG_TEXT] * 2), ["", "the"])
-    task.adapt_to_examples(examples)
-    assert round_trip.encode_training_examples(task, examples)[1] == round_trip.TargetReport(2)
+    assert check_targets(task, examples) == round_trip.TargetReport(2)
     assert task.no_answer_threshold == 0
 
 
@@ -81,7 +86,7 @@ def test_default_windows_of_short_answerer_overlap(get_model_directory):
     examples = task.convert_arrays_to_examples(
         (["who"], ["a " * 11 + "blue door a"]), ["blue door"]
     )
-    assert round_trip.encode_training_examples(task, examples)[1] == round_trip.TargetReport(1)
+    assert check_targets(task, examples) == round_trip.TargetReport(1)
 
 
 def test_span_classifier_refuses_prompt(get_model_directory):

@@ -72,8 +72,8 @@ def test_published_tagger_and_tagger_of_documents_read_across_lines(get_model_di
     tagger = keras_bert.load(get_model_directory("tag"))
     tagger.head.bias.assign([0, 0, 100, 0, 0])
     assert get_spans(tagger.infer(["ada\nfig"])[0]) == [(0, 7, "PER")]
-    tagger.adapt_decoding([TaggedSentence("ada\nfig", (), (Entity(0, 7, "PER"),))])
-    tagger.adapt_decoding([TaggedSentence("ada", (), (Entity(0, 3, "PER"),))])
+    tagger.adapt_to_examples([TaggedSentence("ada\nfig", (), (Entity(0, 7, "PER"),))])
+    tagger.adapt_to_examples([TaggedSentence("ada", (), (Entity(0, 3, "PER"),))])
     assert get_spans(tagger.infer(["ada\nfig"])[0]) == [(0, 7, "PER")]
 
 

@@ -8,7 +8,7 @@ import itertools
 import logging
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +81,7 @@ def add_exit_heads(
         held_out, use_labels = _pop_held_out_groups(groups, eval_fraction), False
     feature_extractor = _FeatureExtractor(task)
     examples = list(itertools.islice(itertools.chain(*groups), MAX_TRAINING_ROWS))
-    task.set_exit_heads(*_fit_heads(task, feature_extractor, examples))
+    task.early_exit.set_heads(*_fit_heads(task, feature_extractor, examples))
 
     summary: dict[str, Any] = {"examples": len(examples), "held_out_examples": len(held_out)}
     if len(held_out) >= MIN_ROW_COUNT:
@@ -111,7 +111,7 @@ def add_exit_heads(
 
 
 class _FeatureGraph:
-    """`task.compute_exit_features` from raw text, with the interface of an `InferenceGraph`."""
+    """`EarlyExit.compute_features` from raw text, with the interface of an `InferenceGraph`."""
 
     def __init__(
         self,
@@ -119,9 +119,9 @@ class _FeatureGraph:
         layer_stack_fn: LayerStackFn | None = None,
         token_count: int = packing.TOKENS_PER_MICRO_BATCH,
     ) -> None:
-        def compute_rows(part: sequences.Sequences) -> tf.Tensor:
-            batch = packing.concatenate_sequences(part)
-            features, logits = task.compute_exit_features(batch, layer_stack_fn)
+        def compute_rows(micro_batch: sequences.Sequences) -> tf.Tensor:
+            batch = packing.concatenate_sequences(micro_batch)
+            features, logits = task.early_exit.compute_features(batch, layer_stack_fn)
             return tf.concat([*tf.unstack(features, axis=1), logits], axis=1)
 
         def run_task(inputs: Tensors) -> Tensors:
@@ -161,7 +161,7 @@ class _FeatureExtractor:
     def __init__(self, task: Classifier) -> None:
         self._units, self._exit_count = len(task.labels), task.encoder.config.num_hidden_layers - 1
         self._sequence_size = _CHARACTERS_PER_TOKEN * task.max_length
-        create_graph = functools.partial(_FeatureGraph, task)
+        create_graph: Callable[..., Any] = functools.partial(_FeatureGraph, task)
         self._graph = TaskAccelerator(task.encoder, task.max_length, create_graph)
 
     def generate_chunks(self, examples: Examples) -> Iterator[_Chunk]:
@@ -172,7 +172,7 @@ class _FeatureExtractor:
         with track_progress(total=len(examples)) as progress:
             for start, stop in itertools.pairwise([*starts, len(examples)]):
                 inputs = class_targets.create_inputs(examples[start:stop])
-                outputs = self._graph.run("features", {k: x.numpy() for k, x in inputs.items()})
+                outputs = {**self._graph.run("features", {k: x.numpy() for k, x in inputs.items()})}
                 features, logits = np.split(outputs.pop("rows"), [-self._units], axis=1)
                 features = features.reshape(len(logits), self._exit_count, -1)
                 yield _Chunk(slice(start, stop), features, logits, EncodingContext(**outputs))
@@ -201,7 +201,7 @@ def _pop_held_out_groups(groups: list[list[TextExample]], fraction: float | None
 def _fit_heads(
     task: Classifier, extractor: _FeatureExtractor, examples: Examples
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the arguments of `task.set_exit_heads`. Each window is one row of the regression."""
+    """Returns the arguments of `EarlyExit.set_heads`. Each window is a row of the regression."""
     config, units = task.encoder.config, len(task.labels)
     exit_count, feature_size = config.num_hidden_layers - 1, 2 * config.hidden_size
     regressions = [RidgeRegression(feature_size, units) for _ in range(exit_count)]
@@ -225,7 +225,7 @@ def _compute_exit_results(
 ) -> ExitResults:
     """Scores the records of `task.postprocess` at each of `thresholds`, of which the first is 0.
 
-    `targets` is None, or the result of `classification.encode_targets` for `examples`.
+    `targets` is None, or the result of `class_targets.encode_targets` for `examples`.
     """
     is_softmax, chunk_results = task.problem_type == SINGLE_LABEL, []
     compute_served_logits = tf.function(
@@ -234,7 +234,7 @@ def _compute_exit_results(
         reduce_retracing=True,
     )
     for rows, features, model_logits, context in extractor.generate_chunks(examples):
-        outputs = [task.apply_exit_head(features[:, i], i) for i in range(features.shape[1])]
+        outputs = [task.early_exit.apply_head(features[:, i], i) for i in range(features.shape[1])]
         exit_logits = np.stack([*(logits for logits, _ in outputs), model_logits], axis=1)
         uncertainties = np.stack([uncertainty for _, uncertainty in outputs], axis=1)
         columns, probabilities = [], None

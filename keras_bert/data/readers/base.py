@@ -24,6 +24,7 @@ class ExampleReader[ExampleT](abc.ABC):
 
     Args:
         config: The user's description of the files.
+        is_legacy_run: See `TaskDefinition`.
 
     Attributes:
         reports: What became of the columns of each file that was read, by its path.
@@ -33,10 +34,17 @@ class ExampleReader[ExampleT](abc.ABC):
     default_format: ClassVar = FileFormat.CSV
     # Whether an unlabeled line "A ||| B" is a pair.
     splits_pairs: ClassVar = False
+    # Those of `labels`, `problem_type`, `offset_unit` and `language` that describe its files.
+    supported_arguments: ClassVar[tuple[str, ...]] = ("labels",)
 
-    def __init__(self, config: DataConfig = DEFAULT_CONFIG) -> None:
-        self.config = config
+    def __init__(self, config: DataConfig = DEFAULT_CONFIG, is_legacy_run: bool = False) -> None:
+        self.config, self.is_legacy_run = config, is_legacy_run
         self.reports: dict[str, ColumnReport] = {}
+
+    @classmethod
+    def supports_argument(cls, name: str, value: object) -> bool:
+        """Returns whether the argument `name` of a workflow takes effect with `value`."""
+        return name in cls.supported_arguments
 
     def read(
         self, path: StrPath, problem_type: str | None = None, known_labels: Sequence[str] = ()

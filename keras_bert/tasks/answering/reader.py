@@ -22,6 +22,7 @@ _ANSWER_NAMES = (("answers",),)
 class QuestionReader(ExampleReader[Question]):
     """Reads SQuAD 1.1 and 2.0 files, or a table with "question", "context" and "answers"."""
 
+    supported_arguments = ("offset_unit", "language")
     default_format = FileFormat.JSON
     splits_pairs = True
 

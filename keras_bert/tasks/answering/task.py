@@ -10,16 +10,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.data.examples import Answer, Question, Span, TextExample
+from keras_bert.data.examples import Answer, Question, Span
 from keras_bert.data.packed_dataset import TokenizedDataset
+from keras_bert.inference.capabilities import ANSWER
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import metrics, round_trip
-from keras_bert.tasks.answering.answer_metrics import compute_answer_scores
+from keras_bert.tasks.answering import evaluation
+from keras_bert.tasks.answering.config import AnswererSettings
+from keras_bert.tasks.answering.loss import SpanLoss
 from keras_bert.tasks.answering.reader import QuestionReader
-from keras_bert.tasks.base import Task
-from keras_bert.tasks.losses import DISTILLATION_TEMPERATURE, MASK_VALUE
+from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.losses import MASK_VALUE, Loss
 from keras_bert.tasks.text_inputs import create_text_tensor, get_text_columns
 from keras_bert.tokenizers import offsets, sequences
 from keras_bert.tokenizers.base import Tokens
@@ -42,7 +46,7 @@ class Answerer(Task):
     """Scores each token of a context as the answer's start and as its end.
 
     Args:
-        *args, **kwargs: See `Task`.
+        *args, **kwargs: See `TaskDefinition`.
         doc_stride: The step between the windows on a long context, in tokens. By default 128,
             which training lowers to half of `max_length` so that the windows overlap.
         max_query_length: A question is truncated to this many tokens, and to half a window.
@@ -55,6 +59,9 @@ class Answerer(Task):
     architecture = "ForQuestionAnswering"
     head_name = "span"
     default_max_length = 384  # SQuAD models are trained and scored at this length.
+    capabilities = frozenset([ANSWER])
+    config_class = AnswererSettings
+    tuned_settings: ClassVar = {"no_answer_threshold": "best_threshold"}
     example_reader = QuestionReader
     stored_settings = (
         "max_length",
@@ -177,13 +184,13 @@ class Answerer(Task):
     ) -> dict[str, Any]:
         return {"no_answer_threshold": None if all(e.answers for e in examples) else 0.0}
 
-    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
-        """Replaces a threshold that was tuned for the previous weights."""
+    def adapt_to_examples(
+        self, examples: Sequence[Any], teacher: TaskDefinition | None = None
+    ) -> None:
+        """Replaces a threshold that was tuned for the previous weights, and overlaps windows."""
         if teacher is None and not self.has_user_setting("no_answer_threshold"):
             self.set_learned_settings(self.infer_settings(examples, {}))
-
-    def adapt_decoding(self, examples: Sequence[Question]) -> None:
-        if not self.has_user_setting("doc_stride"):
+        if teacher is None and not (self.is_legacy_run or self.has_user_setting("doc_stride")):
             self.set_learned_settings({"doc_stride": min(self.doc_stride, self.max_length // 2)})
 
     def tokenize_examples(
@@ -191,12 +198,12 @@ class Answerer(Task):
     ) -> TokenizedDataset:
         """Each window is an item. One that lacks part of the answer has [CLS] as its target."""
 
-        def tokenize(part: Sequence[Question]) -> tuple[sequences.Sequences, np.ndarray]:
-            _, tokens, windows, joined, window_offsets = self._preprocess_examples(part)
+        def tokenize(chunk: Sequence[Question]) -> tuple[sequences.Sequences, np.ndarray]:
+            _, tokens, windows, joined, window_offsets = self._preprocess_examples(chunk)
             starts, ends = tokens.starts.numpy(), tokens.ends.numpy()
             bounds = itertools.pairwise([0, *np.cumsum(tokens.counts)])
-            spans = np.full((len(part), 2), -1)
-            for span, example, (begin, end) in zip(spans, part, bounds, strict=True):
+            spans = np.full((len(chunk), 2), -1)
+            for span, example, (begin, end) in zip(spans, chunk, bounds, strict=True):
                 for answer in example.answers[:1]:
                     span[0] = begin + ends[begin:end].searchsorted(answer.start, side="right")
                     span[1] = begin + starts[begin:end].searchsorted(answer.end) - 1
@@ -261,60 +268,14 @@ class Answerer(Task):
         }
         return self.preprocess(inputs).context
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        indices = batch["cls_indices"][:, None] + batch["targets"]
-        target_logits = tf.gather(tf.reshape(outputs, [-1]), indices * 2 + [0, 1])
-        return tf.reduce_mean(_compute_normalizers(batch, outputs) - target_logits, 1)
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        sequence_ids = tf.reshape(batch["input_mask"], [-1]) - 1
-
-        def compute_log_probs(logits: tf.Tensor) -> tf.Tensor:
-            logits /= DISTILLATION_TEMPERATURE
-            logits -= tf.gather(_compute_normalizers(batch, logits), tf.maximum(sequence_ids, 0))
-            return tf.where(sequence_ids[:, None] < 0, 0.0, logits)
-
-        student, teacher = compute_log_probs(outputs), compute_log_probs(teacher_outputs)
-        terms = tf.reduce_mean(tf.exp(teacher) * (teacher - student), 1)
-        terms *= DISTILLATION_TEMPERATURE**2
-        return tf.math.unsorted_segment_sum(terms, sequence_ids, tf.size(batch["cls_indices"]))
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        return SpanLoss()
 
     @classmethod
     def evaluate_examples(
         cls, model: Model, examples: Sequence[Question], language: str | None = None
     ) -> metrics.EvaluationResult:
-        """With unanswerable questions, `best_f1` is the F1 at the optimal `best_threshold`."""
-        pairs = [TextExample(example.question, example.context) for example in examples]
-        records = list(metrics.stream_records(model, pairs))
-        predictions = [
-            {"id": e.id, "question": e.question, "expected": [a.text for a in e.answers], **record}
-            for e, record in zip(examples, records, strict=True)
-        ]
-
-        def score_field(field: str | None) -> np.ndarray:
-            rows = ((p[field] if field else "", p["expected"]) for p in predictions)
-            return np.array([compute_answer_scores(*row, language) for row in rows])
-
-        names = ("exact_match", "f1")
-        values = dict(zip(names, score_field("answer").mean(0).tolist(), strict=True))
-        if all(example.answers for example in examples):
-            return metrics.EvaluationResult(values, "f1", predictions)
-
-        # Raising the threshold past a question's margin replaces "no answer" by its best span.
-        empty_scores = score_field(None)
-        gains = score_field("best_answer") - empty_scores
-        margins, groups = np.unique([r["no_answer_margin"] for r in records], return_inverse=True)
-        best = np.cumsum([0, *np.bincount(groups, gains[:, 1])]).argmax()
-        thresholds = [margins[0] - 1, *((margins[:-1] + margins[1:]) / 2), margins[-1] + 1]
-        best_scores = (empty_scores + gains * (groups < best)[:, None]).mean(0).tolist()
-        values |= {"best_f1": best_scores[1], "best_threshold": float(thresholds[best])}
-        tuned = dict(zip(names, best_scores, strict=True))
-        return metrics.EvaluationResult(values, "f1", predictions, tuned_metrics=tuned)
-
-    def apply_metrics(self, metrics: dict[str, Any]) -> None:
-        self.no_answer_threshold = metrics.get("best_threshold", self.no_answer_threshold)
+        return evaluation.evaluate_examples(model, examples, language)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[Question]:
         """`x` has questions and contexts. `y` has each answer's text, or its `infer` record."""
@@ -332,9 +293,3 @@ class Answerer(Task):
 
 def _gather_padded(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.pad(values, [[0, 1]]), indices)
-
-
-def _compute_normalizers(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
-    """Returns the `[sequences, 2]` log-normalizers of the start and end softmaxes."""
-    sequence_ids = tf.reshape(batch["input_mask"], [-1]) - 1
-    return segment_ops.compute_log_sum_exp(logits, sequence_ids, tf.size(batch["cls_indices"]))

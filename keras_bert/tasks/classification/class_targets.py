@@ -1,22 +1,29 @@
-"""Targets, metrics and `tf.Example` signatures for tasks whose records have `scores` by label."""
+"""The inputs and targets of tasks whose records have `scores` by label."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.data import label_syntax
 from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, REGRESSION
-from keras_bert.inference.graph import InferenceGraph, Signature, Tensors
-from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record, encode_utf8
+from keras_bert.data.packed_dataset import TokenizedDataset
+from keras_bert.inference.graph import Tensors
+from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.inference.prediction import Model
 from keras_bert.tasks import metrics
+from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.round_trip import Comparisons, Mismatch
 from keras_bert.tasks.text_inputs import create_text_tensor
+from keras_bert.tokenizers.sequences import Sequences
 from keras_bert.utils.errors import InputError
+
+_NUMERIC_TOLERANCE = 0.01  # Relative to the standard deviation of the labels.
 
 
 def create_inputs(examples: Sequence[TextExample]) -> Tensors:
@@ -46,15 +53,6 @@ def encode_targets(metadata: ModelMetadata, examples: Sequence[TextExample]) -> 
     return label_parsing.LabelEncoder(problem_type, metadata.labels).encode_examples(examples)
 
 
-def check_probabilities(examples: Sequence[TextExample], targets: Any) -> None:
-    """Raises `InputError` if one of the `[examples, 1]` targets of a sigmoid is outside 0 to 1."""
-    for index in np.flatnonzero((targets < 0) | (targets > 1))[:1]:
-        raise InputError(
-            f"{examples[index].location}: the label {examples[index].label} is outside 0 to 1; "
-            "for such scores, set `problem_type=regression`."
-        )
-
-
 def predict_first_logit(model: Model, examples: Sequence[TextExample]) -> np.ndarray:
     """Returns the first of the `logits` that `model` gives for each example."""
     return np.array([record["logits"][0] for record in metrics.stream_records(model, examples)])
@@ -69,70 +67,62 @@ def fit_linear_correction(predicted: np.ndarray, targets: np.ndarray) -> tuple[f
     return slope, float(targets.mean() - slope * predicted.mean())
 
 
-def evaluate_classifier(model: Model, examples: Sequence[TextExample]) -> metrics.EvaluationResult:
-    """Scores a classifier's or a regression's records. Memory does not grow with rows x labels."""
-    from scipy import sparse
-
-    metadata = model.metadata
-    labels, problem_type = metadata.labels, metadata.settings["problem_type"]
-    expected, records = encode_targets(metadata, examples), metrics.stream_records(model, examples)
-    predictions = _generate_predictions(model, examples)
-    if len(labels) == 1:
-        logits, scores = np.array([(r["logits"][0], r["scores"][labels[0]]) for r in records]).T
-        expected = expected[:, 0]
-        if problem_type == REGRESSION or not np.isin(expected, (0, 1)).all():
-            values = metrics.compute_correlations(expected, scores)
-            values["mean_squared_error"] = float(np.square(expected - scores).mean())
-            return metrics.EvaluationResult(values, "spearman", predictions)
-        # One sigmoid chooses between two classes.
-        labels, expected, predicted = ["0", "1"], expected.astype(int), (logits > 0).astype(int)
-    elif problem_type == MULTI_LABEL:
-        rows = [np.flatnonzero(np.array(record["logits"]) > 0) for record in records]
-        indices, offsets = np.concatenate(rows), np.cumsum([0, *map(len, rows)])
-        predicted = sparse.csr_array((np.ones(len(indices)), indices, offsets), expected.shape)
-    else:
-        predicted = np.array([np.argmax(record["logits"]) for record in records])
-    return metrics.evaluate_classes(expected, predicted, labels, predictions)
-
-
-def _generate_predictions(model: Model, examples: Sequence[TextExample]) -> Iterator[Record]:
-    for example, record in zip(examples, metrics.stream_records(model, examples), strict=True):
-        pair = {} if example.pair is None else {"text_pair": example.pair}
-        source = {"line": example.line, "text": example.text, **pair}
-        yield source | {"expected": example.label, **record}
+def compare_class_targets(metadata: ModelMetadata, examples: Sequence[TextExample]) -> Comparisons:
+    """Compares the labels of `examples` with the targets of the model of `metadata`."""
+    targets, names = encode_targets(metadata, examples), metadata.labels
+    if len(names) == 1:
+        yield from _compare_numbers(examples, targets[:, 0])
+        return
+    problem_type = metadata.settings["problem_type"]
+    is_multi_label = problem_type == MULTI_LABEL
+    rows = label_syntax.split_label_rows((e.label for e in examples), is_multi_label, names)
+    indices = label_parsing.LabelEncoder(problem_type, names).match_names(
+        {x for row in rows for x in row}
+    )
+    decoded = (
+        np.split(targets.indices, targets.indptr[1:-1]) if is_multi_label else targets[:, None]
+    )
+    for example, row, actual in zip(examples, rows, decoded, strict=True):
+        # A label that is not a name is an index.
+        expected = {str(indices.get(label, label)) for label in row}
+        if expected == set(map(str, actual.tolist())):
+            yield None
+        else:
+            cause = f"the label {example.label!r} decodes as {[names[i] for i in actual]}"
+            yield Mismatch(example.location, cause)
 
 
-def create_example_signatures(graph: InferenceGraph, labels: list[str]) -> dict[str, Signature]:
-    """Returns TF Serving's Classify and Regress, on `tf.Example`s with `text` and `text_pair`."""
-
-    def compute_scores(examples: tf.Tensor) -> tf.Tensor:
-        features = {
-            "text": tf.io.FixedLenFeature([], tf.string),
-            "text_pair": tf.io.RaggedFeature(tf.string),
-        }
-        inputs = tf.io.parse_example(examples, features)
-        inputs["is_pair"] = inputs["text_pair"].row_lengths() > 0
-        inputs["text_pair"] = tf.strings.reduce_join(inputs["text_pair"], axis=1, separator=" ")
-        return graph.predict(inputs)["scores"]
-
-    def classify(inputs: tf.Tensor) -> Tensors:
-        classes = tf.tile([labels], [tf.size(inputs), 1])
-        return {"classes": classes, "scores": compute_scores(inputs)}
-
-    def regress(inputs: tf.Tensor) -> Tensors:
-        return {"outputs": compute_scores(inputs)}
-
-    inputs = ([tf.TensorSpec([None], tf.string, "inputs")], _serialize_examples)
-    signatures = {
-        "classification": Signature(classify, *inputs, tf.saved_model.CLASSIFY_METHOD_NAME)
-    }
-    if len(labels) == 1:
-        signatures["regression"] = Signature(regress, *inputs, tf.saved_model.REGRESS_METHOD_NAME)
-    return signatures
+def _compare_numbers(examples: Sequence[TextExample], targets: np.ndarray) -> Comparisons:
+    expected = label_parsing.parse_numeric_labels(examples)
+    tolerance = _NUMERIC_TOLERANCE * (expected.std() if np.ptp(expected) else abs(expected[0]))
+    is_close = np.abs(targets - expected) <= tolerance
+    for example, target, matches in zip(examples, targets.tolist(), is_close, strict=True):
+        cause = f"the label {example.label} is {target!r} in float32; subtract a constant"
+        yield None if matches else Mismatch(example.location, cause)
 
 
-def _serialize_examples(texts: Sequence[str]) -> Arrays:
-    examples = [tf.train.Example() for _ in texts]
-    for example, text in zip(examples, texts, strict=True):
-        example.features.feature["text"].bytes_list.value.append(encode_utf8(text))
-    return {"inputs": np.array([example.SerializeToString() for example in examples], object)}
+def encode_training_targets(
+    metadata: ModelMetadata, examples: Sequence[TextExample], labeled: bool = True
+) -> Any:
+    """Returns `encode_targets` if the loss accepts them, or zeros unless `labeled`."""
+    if not labeled:
+        return np.zeros(len(examples), np.int32)
+    targets = encode_targets(metadata, examples)
+    if metadata.settings["problem_type"] == MULTI_LABEL and len(metadata.labels) == 1:
+        for index in np.flatnonzero((targets < 0) | (targets > 1))[:1]:
+            raise InputError(
+                f"{examples[index].location}: the label {examples[index].label} is outside 0 to 1; "
+                "for such scores, set `problem_type=regression`."
+            )
+    return targets
+
+
+def tokenize_texts(task: TaskDefinition, examples: Sequence[TextExample]) -> TokenizedDataset:
+    """Returns the items of `examples`, each with the index of its example as the target."""
+
+    def tokenize(indices: Sequence[int]) -> tuple[Sequences, np.ndarray]:
+        inputs = create_inputs([examples[index] for index in indices])
+        joined, (_, rows), _ = task.preprocess(inputs)
+        return joined, np.array(indices)[slice(None) if rows is None else rows.numpy()]
+
+    return TokenizedDataset.build(range(len(examples)), tokenize)

@@ -1,17 +1,18 @@
 """Early exit: a sequence skips the remaining layers once a head on one layer is confident.
 
-This follows FastBERT (Liu et al., 2020), with linear heads. `workflows.exit_fitting` fits them.
+This follows FastBERT (Liu et al., 2020), with linear heads. `compression.early_exit` fits them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import logging
 import math
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,13 +20,12 @@ import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint
 from keras_bert.checkpoints.huggingface import CONFIG_FILE, EXIT_HEADS_DIRECTORY
-from keras_bert.data.labels import SINGLE_LABEL
 from keras_bert.inference.exit_threshold import EXIT_THRESHOLD, validate_exit_threshold
 from keras_bert.inference.graph import LayerStackFn
-from keras_bert.inference.model_metadata import Record
 from keras_bert.layers.packing import Batch
 from keras_bert.layers.weight_monitor import WeightMonitor
-from keras_bert.tasks.base import Task
+from keras_bert.tasks import serialization
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tasks.classification.exit_heads import (
     PARAMETER_NAMES,
     ExitHeads,
@@ -41,89 +41,96 @@ logger = logging.getLogger(__name__)
 _CONFIG_PATH = f"{EXIT_HEADS_DIRECTORY}/{CONFIG_FILE}"
 
 
-class EarlyExitTask(Task):
-    """A task with one row of logits for each sequence, which exit heads can predict early.
+class EarlyExit:
+    """Runs and stores the exit heads of a task with one row of logits for each sequence.
 
     The heads apply to `infer` and to exports, for as long as every weight has the value that they
     were fitted to.
 
     Args:
-        *args, **kwargs: See `Task`.
-        exit_heads: The shape and digest of the heads, in a `.keras` file of release 0.2.0.
-        exit_threshold: A sequence exits at the first head whose uncertainty, from 0 to 1, is below
-            this. With 0, every sequence runs all layers.
+        task: The task.
+        is_softmax: Whether its logits are those of exclusive classes.
+
+    Attributes:
+        heads: The heads. The task must hold them as its `exit_heads`, for Keras to store them.
     """
 
-    problem_type: str
-
-    def __init__(
-        self,
-        *args: Any,
-        exit_heads: dict[str, Any] | None = None,
-        exit_threshold: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.exit_heads = ExitHeads(self._has_digest)
+    def __init__(self, task: TaskDefinition, is_softmax: bool) -> None:
+        self._task, self._is_softmax = task, is_softmax
+        self.heads = ExitHeads(self._has_digest)
         self._digest_cache, self._threshold_lock = _DigestCache(), threading.RLock()
-        if exit_threshold is not None:
-            threshold = validate_exit_threshold(exit_threshold, exit_heads is not None)
-            assert exit_heads is not None
-            count, size, units = (exit_heads[k] for k in ("exit_count", "feature_size", "units"))
-            arrays = map(np.zeros, [(count, size, units), (count, units), (count,)])
-            self.exit_heads.assign(list(arrays), exit_heads["model_digest"], threshold)
-
-    def set_exit_heads(self, kernels: Any, biases: Any, scales: Any) -> None:
-        """Attaches heads to the current weights, with an `exit_threshold` of 0.
-
-        Args:
-            kernels, biases, scales: See `ExitHeads.parameters`.
-        """
-        self.exit_heads.assign([kernels, biases, scales], self.compute_model_digest())
 
     @property
-    def exit_threshold(self) -> float | None:
-        """The threshold, or None if the model has no heads that match its weights."""
-        return self.exit_heads.threshold if self.exit_heads.matches_model() else None
+    def threshold(self) -> float | None:
+        """The threshold, or None if there are no heads that match the task's weights."""
+        return self.heads.threshold if self.heads.matches_model() else None
 
-    @exit_threshold.setter
-    def exit_threshold(self, value: float) -> None:
-        heads = self.exit_heads
-        heads.set_threshold(validate_exit_threshold(value, heads.matches_model()))
+    def set_threshold(self, threshold: float) -> None:
+        """Sets the uncertainty `threshold` below which a sequence exits."""
+        self.heads.set_threshold(validate_exit_threshold(threshold, self.heads.matches_model()))
+
+    def set_heads(self, kernels: Any, biases: Any, scales: Any) -> None:
+        """Attaches `kernels`, `biases` and `scales` to the current weights, at a threshold of 0."""
+        self.heads.assign([kernels, biases, scales], self.compute_model_digest())
+
+    def create_placeholder_heads(self, config: dict[str, Any] | None, threshold: float) -> None:
+        """Creates the heads that `config` describes in a `.keras` file of release 0.2.0."""
+        threshold = validate_exit_threshold(threshold, config is not None)
+        assert config is not None
+        count, size, units = (config[key] for key in ("exit_count", "feature_size", "units"))
+        arrays = map(np.zeros, [(count, size, units), (count, units), (count,)])
+        self.heads.assign(list(arrays), config["model_digest"], threshold)
 
     def compute_model_digest(self) -> str:
         """Returns the SHA-256 of the weights as a model directory has them, with LoRA merged."""
+        create_checkpoint = functools.partial(serialization.create_checkpoint, self._task)
         with tf.init_scope(), compat.disable_autocast():
-            return self._digest_cache.get_digest(self.weights, super().to_checkpoint)
+            return self._digest_cache.get_digest(self._task.weights, create_checkpoint)
 
-    def infer(self, *args: Any, **kwargs: Any) -> list[Record]:
-        """See `Task.infer`."""
-        if self.exit_heads.model_digest is None:
-            return super().infer(*args, **kwargs)
-        with self._threshold_lock:
-            return super().infer(*args, **kwargs)
+    @contextlib.contextmanager
+    def hold_threshold(self, disables_exits: bool = False) -> Iterator[None]:
+        """Keeps other threads from the threshold, which `disables_exits` sets to 0 meanwhile."""
+        with contextlib.ExitStack() as stack:
+            if self.heads.model_digest is not None:
+                stack.enter_context(self._threshold_lock)
+                if disables_exits:
+                    self.heads.threshold_variable.assign(0.0)
+                    stack.callback(self.heads.threshold_variable.assign, self.heads.threshold)
+            yield
 
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """Returns the scores of the complete model, as calling it does. See `Task.predict`."""
-        if self.exit_threshold is None:
-            return super().predict(*args, **kwargs)
-        with self._threshold_lock:
-            self.exit_heads.threshold_variable.assign(0.0)
-            try:
-                return super().predict(*args, **kwargs)
-            finally:
-                self.exit_heads.threshold_variable.assign(self.exit_heads.threshold)
+    def read_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Restores the heads in `checkpoint`, if it has any that match the task's weights."""
+        if not (stored := checkpoint.json_files.get(_CONFIG_PATH)):
+            return
+        location = f"{checkpoint.name}/{EXIT_HEADS_DIRECTORY}"
+        check_format_version("model_directory", stored.get("format_version"), location)
+        try:
+            if self._has_digest(stored["heads"]["model_digest"]):
+                arrays = checkpoint.module_weights[EXIT_HEADS_DIRECTORY]
+                self.set_heads(*(arrays[name] for name in PARAMETER_NAMES))
+                self.set_threshold(stored[EXIT_THRESHOLD])
+            else:
+                logger.warning("%s was fitted to other weights, and is not used.", location)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{location} is damaged: {error!r}.") from None
 
-    def compute_inference_outputs(
-        self, batch: Batch, layer_stack_fn: LayerStackFn | None = None
-    ) -> tf.Tensor:
-        # Repacking needs dynamic shapes, so a batch for XLA runs all layers.
-        if self.exit_threshold is None or batch["input_word_ids"].shape.is_fully_defined():
-            return super().compute_inference_outputs(batch, layer_stack_fn)
-        run_layers = layer_stack_fn or self.encoder.layer_stack.apply_to_sequences
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Adds the heads to `checkpoint`, if they match the task's weights."""
+        if self.heads.matches_model():
+            checkpoint.json_files[_CONFIG_PATH] = {
+                "format_version": FORMAT_VERSIONS["model_directory"],
+                EXIT_THRESHOLD: self.heads.threshold,
+                "heads": {"model_digest": self.heads.model_digest},
+            }
+            arrays = {name: variable.numpy() for name, variable in self.heads.parameters.items()}
+            checkpoint.module_weights[EXIT_HEADS_DIRECTORY] = arrays
+
+    def compute_logits(self, batch: Batch, layer_stack_fn: LayerStackFn | None) -> tf.Tensor:
+        """Returns the logits of each sequence of `batch`, from the layer at which it exits."""
+        run_layers = layer_stack_fn or self._task.encoder.layer_stack.apply_to_sequences
         return self._run_until_exit(run_layers, 0, *self._embed_sequences(batch))
 
-    def compute_exit_features(
+    def compute_features(
         self, batch: Batch, layer_stack_fn: LayerStackFn | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Runs all layers on a packed `batch`.
@@ -131,69 +138,29 @@ class EarlyExitTask(Task):
         Returns:
             The inputs of the heads, `[sequences, exits, feature_size]`, and the model's logits.
         """
-        run_layers = layer_stack_fn or self.encoder.layer_stack.apply_to_sequences
+        run_layers = layer_stack_fn or self._task.encoder.layer_stack.apply_to_sequences
         hidden_states, lengths, type_ids = self._embed_sequences(batch)
         features = []
-        for index in range(self.encoder.config.num_hidden_layers - 1):
+        for index in range(self._task.encoder.config.num_hidden_layers - 1):
             hidden_states = run_layers(
                 hidden_states, lengths, start_layer=index, stop_layer=index + 1
             )
             features.append(pool_features(hidden_states, lengths, type_ids))
         return tf.stack(features, 1), self._run_last_layer(run_layers, hidden_states, lengths)
 
-    def apply_exit_head(self, features: tf.Tensor, exit_index: int) -> tuple[tf.Tensor, tf.Tensor]:
+    def apply_head(self, features: tf.Tensor, exit_index: int) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns one head's logits, `[sequences, units]`, and its uncertainty, `[sequences]`.
 
         The uncertainty is the entropy divided by its maximum. For sigmoid outputs, it is that of
         the least certain label.
         """
-        logits, calibrated_logits = self.exit_heads.compute_logits(features, exit_index)
-        if self.problem_type != SINGLE_LABEL:
+        logits, calibrated_logits = self.heads.compute_logits(features, exit_index)
+        if not self._is_softmax:
             margins = tf.reduce_min(tf.abs(calibrated_logits), axis=1)
             calibrated_logits = tf.stack([margins, tf.zeros_like(margins)], axis=1)
         log_probabilities = tf.nn.log_softmax(calibrated_logits)
         entropy = -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=1)
         return logits, entropy / math.log(calibrated_logits.shape[1])
-
-    def get_settings(self) -> dict[str, Any]:
-        threshold = self.exit_threshold
-        return super().get_settings() | ({} if threshold is None else {EXIT_THRESHOLD: threshold})
-
-    def get_config(self) -> dict[str, Any]:
-        # The threshold is stored with the heads, in the weights file.
-        return {k: v for k, v in super().get_config().items() if k != EXIT_THRESHOLD}
-
-    @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, *args: Any, **settings: Any) -> Self:
-        threshold = settings.pop(EXIT_THRESHOLD, None)
-        task = super().from_checkpoint(checkpoint, *args, **settings)
-        if stored := checkpoint.json_files.get(_CONFIG_PATH):
-            location = f"{checkpoint.name}/{EXIT_HEADS_DIRECTORY}"
-            check_format_version("model_directory", stored.get("format_version"), location)
-            try:
-                if task._has_digest(stored["heads"]["model_digest"]):
-                    arrays = checkpoint.module_weights[EXIT_HEADS_DIRECTORY]
-                    task.set_exit_heads(*(arrays[name] for name in PARAMETER_NAMES))
-                    task.exit_threshold = stored[EXIT_THRESHOLD]
-                else:
-                    logger.warning("%s was fitted to other weights, and is not used.", location)
-            except (KeyError, TypeError, ValueError) as error:
-                raise InputError(f"{location} is damaged: {error!r}.") from None
-        if threshold is not None:
-            task.exit_threshold = threshold
-        return task
-
-    def to_checkpoint(self) -> Checkpoint:
-        checkpoint, heads = super().to_checkpoint(), self.exit_heads
-        if heads.matches_model():
-            checkpoint.json_files[_CONFIG_PATH] = {
-                "format_version": FORMAT_VERSIONS["model_directory"],
-                EXIT_THRESHOLD: heads.threshold,
-                "heads": {"model_digest": heads.model_digest},
-            }
-            arrays = {name: variable.numpy() for name, variable in heads.parameters.items()}
-            checkpoint.module_weights[EXIT_HEADS_DIRECTORY] = arrays
-        return checkpoint
 
     def _has_digest(self, digest: str) -> bool:
         """Returns whether `digest` identifies the current weights."""
@@ -202,14 +169,15 @@ class EarlyExitTask(Task):
         # The first match binds the heads to all the weights. That occurs during loading, as Keras
         # reads every property of a model, and `metadata` after `head`.
         with tf.init_scope(), compat.disable_autocast():
-            if digest != f"{self.encoder.config.num_hidden_layers}-{self._compute_head_digest()}":
+            layer_count = self._task.encoder.config.num_hidden_layers
+            if digest != f"{layer_count}-{self._task.compute_head_digest()}":
                 return False
-        self.exit_heads.model_digest = self.compute_model_digest()
+        self.heads.model_digest = self.compute_model_digest()
         return True
 
     def _embed_sequences(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the embeddings in the order of the sequences, their lengths and token types."""
-        embeddings, context = self.encoder.embed(batch, skip_padding=True)
+        embeddings, context = self._task.encoder.embed(batch, skip_padding=True)
         sequence_ids, type_ids = (
             tf.gather(tf.reshape(batch[name], [-1]), batch["token_indices"])
             for name in ("input_mask", "input_type_ids")
@@ -227,14 +195,14 @@ class EarlyExitTask(Task):
         type_ids: tf.Tensor,
     ) -> tf.Tensor:
         """Returns the logits of the sequences that enter the layer `layer_index`."""
-        if layer_index == self.encoder.config.num_hidden_layers - 1:
+        if layer_index == self._task.encoder.config.num_hidden_layers - 1:
             return self._run_last_layer(run_layers, hidden_states, lengths)
         hidden_states = run_layers(
             hidden_states, lengths, start_layer=layer_index, stop_layer=layer_index + 1
         )
         features = pool_features(hidden_states, lengths, type_ids)
-        logits, uncertainty = self.apply_exit_head(features, layer_index)
-        continues = ~(uncertainty < self.exit_heads.threshold_variable)
+        logits, uncertainty = self.apply_head(features, layer_index)
+        continues = ~(uncertainty < self.heads.threshold_variable)
         remaining = segment_ops.find_true_indices(continues)
 
         def run_remaining_sequences() -> tf.Tensor:
@@ -250,7 +218,7 @@ class EarlyExitTask(Task):
     def _run_last_layer(
         self, run_layers: LayerStackFn, hidden_states: tf.Tensor, lengths: tf.Tensor
     ) -> tf.Tensor:
-        config = self.encoder.config
+        config = self._task.encoder.config
         cls_only = config.classifier_pooling == "cls"
         hidden_states = run_layers(
             hidden_states, lengths, start_layer=config.num_hidden_layers - 1, cls_only=cls_only
@@ -260,7 +228,7 @@ class EarlyExitTask(Task):
             "cls_indices": segment_ops.compute_offsets(lengths),
             "input_mask": segment_ops.compute_segment_ids_and_positions(lengths)[0] + 1,
         }
-        return tf.cast(self.apply_head(hidden_states, batch, None), tf.float32)
+        return tf.cast(self._task.apply_head(hidden_states, batch, None), tf.float32)
 
 
 class _DigestCache:

@@ -21,6 +21,7 @@ class NextSentence(Classifier):
     task_name = head_name = "next_sentence"
     architecture = "ForPreTraining"
     example_reader = None
+    supports_early_exit = False
     signature_inputs: ClassVar = {"serving_default": ["text", "text_pair"]}
 
     @classmethod

@@ -17,6 +17,7 @@ from keras_bert.utils.errors import InputError
 class LabeledTextReader(ExampleReader[TextExample]):
     """Reads texts or pairs, each with one label, several labels or a number."""
 
+    supported_arguments = ("labels", "problem_type")
     splits_pairs = True
 
     def _read_examples(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -17,20 +16,34 @@ from keras_bert.data.examples import TextExample
 from keras_bert.data.labels import MULTI_LABEL, PROBLEM_TYPES, REGRESSION, SINGLE_LABEL
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.data.readers import ExampleReader
-from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
+from keras_bert.inference.capabilities import RERANK
+from keras_bert.inference.exit_threshold import EXIT_THRESHOLD
+from keras_bert.inference.graph import (
+    InferenceGraph,
+    LayerStackFn,
+    Preprocessed,
+    Signature,
+    Tensors,
+)
+from keras_bert.inference.model_metadata import Record
 from keras_bert.inference.prediction import Model
+from keras_bert.inference.reranking import RerankMixin
 from keras_bert.layers.packing import Batch
 from keras_bert.models import weight_mapping
-from keras_bert.tasks import class_weights, label_names, losses, metrics, round_trip
-from keras_bert.tasks.base import Task
-from keras_bert.tasks.classification import class_targets
-from keras_bert.tasks.classification.early_exit import EarlyExitTask
+from keras_bert.tasks import label_names, metrics, round_trip
+from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.classification import class_targets, evaluation, fit_data, signatures
+from keras_bert.tasks.classification.config import ClassifierSettings
+from keras_bert.tasks.classification.early_exit import EarlyExit
+from keras_bert.tasks.classification.loss import SigmoidCrossEntropy, SquaredError
 from keras_bert.tasks.classification.reader import LabeledTextReader
+from keras_bert.tasks.config import TaskSettings
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.keras_fit import FitData
+from keras_bert.tasks.keras_inputs import PythonData
 from keras_bert.tasks.long_text import EncodingContext, encode_texts, pool_windows, validate_mode
-from keras_bert.tokenizers import sequences
+from keras_bert.tasks.losses import Loss, SoftmaxCrossEntropy
 from keras_bert.utils.errors import InputError
-
-logger = logging.getLogger(__name__)
 
 # Keras's losses find the logits behind its own activations, whatever `from_logits` says.
 _ACTIVATIONS = {
@@ -44,11 +57,11 @@ _SCALE_SAMPLE_SIZE = 256
 
 
 @keras.saving.register_keras_serializable("keras_bert")
-class Classifier(EarlyExitTask):
+class Classifier(Task, RerankMixin):
     """A dense layer on the pooled sequence.
 
     Args:
-        *args, **kwargs: See `Task` and `EarlyExitTask`.
+        *args, **kwargs: See `TaskDefinition`.
         labels: The name of each output.
         problem_type: As in transformers: `single_label_classification`,
             `multi_label_classification` or `regression`. By default, regression for one output
@@ -61,6 +74,9 @@ class Classifier(EarlyExitTask):
         target_mean, target_scale: A regression predicts `head * target_scale + target_mean`, so
             its head learns standardized targets. They are the initial value of a non-trainable
             weight, which training sets. A model directory has them merged into the head.
+        exit_threshold: A sequence exits at the first exit head whose uncertainty, from 0 to 1, is
+            below this. With 0, every sequence runs all layers.
+        exit_heads: The shape and digest of the exit heads, in a `.keras` file of release 0.2.0.
     """
 
     task_name = "classify"
@@ -68,7 +84,9 @@ class Classifier(EarlyExitTask):
     head_name = "classifier"
     head_input_count: ClassVar = 1  # The number of vectors that `compute_head_inputs` joins.
     stored_settings: ClassVar[tuple[str, ...]] = ("long_text",)
-    needs_pooler = dense_targets = has_row_output = True
+    needs_pooler = supports_early_exit = True
+    row_output: ClassVar[str | None] = "scores"
+    config_class: ClassVar[type[TaskSettings]] = ClassifierSettings
     example_reader: ClassVar[type[ExampleReader] | None] = LabeledTextReader
     signature_inputs: ClassVar = {"serving_default": ["text"], "pair": ["text", "text_pair"]}
     output_schema: ClassVar = {
@@ -86,8 +104,10 @@ class Classifier(EarlyExitTask):
         activation: str | None = None,
         long_text: str = "truncate",
         prompt: str = "",
-        target_mean: float = 0.0,
-        target_scale: float = 1.0,
+        target_mean: float | None = None,
+        target_scale: float | None = None,
+        exit_threshold: float | None = None,
+        exit_heads: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -103,6 +123,18 @@ class Classifier(EarlyExitTask):
                 raise InputError(f"`{name}` must be one of {', '.join(choices)}; got {value!r}.")
         self.activation, self.long_text = activation, validate_mode(long_text)
         self.prompt = prompt
+        self.early_exit = EarlyExit(self, is_softmax=self.problem_type == SINGLE_LABEL)
+        self.exit_heads = self.early_exit.heads
+        if exit_threshold is not None:
+            self.early_exit.create_placeholder_heads(exit_heads, exit_threshold)
+        if self.row_output:
+            self.default_metrics = (fit_data.DEFAULT_METRICS[self.problem_type],)
+            self.capabilities = frozenset([RERANK] if len(self.labels) == 1 else [])
+        self._has_given_statistics = (target_mean, target_scale) != (None, None)
+        target_mean, target_scale = (
+            target_mean or 0.0,
+            1.0 if target_scale is None else target_scale,
+        )
         self.target_statistics: Any = None
         if self.problem_type == REGRESSION:
             self.target_statistics = self.add_weight(
@@ -123,6 +155,33 @@ class Classifier(EarlyExitTask):
     def target_scale(self) -> float:
         """The factor of a regression's head."""
         return 1.0 if self.target_statistics is None else float(self.target_statistics.numpy()[1])
+
+    @property
+    def exit_threshold(self) -> float | None:
+        """The threshold, or None if the model has no exit heads that match its weights."""
+        return self.early_exit.threshold
+
+    @exit_threshold.setter
+    def exit_threshold(self, value: float) -> None:
+        self.early_exit.set_threshold(value)
+
+    def infer(self, *args: Any, **kwargs: Any) -> list[Record]:
+        """See `TaskDefinition.infer`."""
+        with self.early_exit.hold_threshold():
+            return super().infer(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """Returns the scores of the complete model, as calling it does. See `Task.predict`."""
+        with self.early_exit.hold_threshold(disables_exits=True):
+            return super().predict(*args, **kwargs)
+
+    def compute_inference_outputs(
+        self, batch: Batch, layer_stack_fn: LayerStackFn | None = None
+    ) -> tf.Tensor:
+        # Repacking needs dynamic shapes, so a batch for XLA runs all layers.
+        if self.exit_threshold is None or batch["input_word_ids"].shape.is_fully_defined():
+            return super().compute_inference_outputs(batch, layer_stack_fn)
+        return self.early_exit.compute_logits(batch, layer_stack_fn)
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
         """Joins `text` and `text_pair`. `is_pair` marks the rows that have both."""
@@ -150,6 +209,7 @@ class Classifier(EarlyExitTask):
         return tf.cast(logits, tf.float32) * scale + mean
 
     def activate(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Maps the logits `outputs` to scores."""
         return _ACTIVATIONS[self.activation or _DEFAULT_ACTIVATIONS[self.problem_type]](outputs)
 
     def postprocess(self, outputs: tf.Tensor, context: EncodingContext) -> Tensors:
@@ -162,7 +222,7 @@ class Classifier(EarlyExitTask):
         }
 
     def get_extra_signatures(self, graph: InferenceGraph) -> dict[str, Signature]:
-        return class_targets.create_example_signatures(graph, list(self.labels))
+        return signatures.create_example_signatures(graph, list(self.labels))
 
     @classmethod
     def infer_settings(
@@ -189,7 +249,9 @@ class Classifier(EarlyExitTask):
         labels = names if keeps_names else list(encoder.names)
         return {"labels": labels, "problem_type": encoder.problem_type, "activation": None}
 
-    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
+    def adapt_to_examples(
+        self, examples: Sequence[Any], teacher: TaskDefinition | None = None
+    ) -> None:
         """Standardizes a regression's targets."""
         if self.problem_type == REGRESSION and len(self.labels) == 1:
             self._standardize_targets(examples, teacher)
@@ -202,7 +264,7 @@ class Classifier(EarlyExitTask):
             log_odds = np.log((counts + 1) / (dataset.targets.shape[0] - counts + 1))
             self.head.bias.assign(np.where(bias == 0, log_odds, bias))
 
-    def _standardize_targets(self, examples: Sequence[Any], teacher: Task | None) -> None:
+    def _standardize_targets(self, examples: Sequence[Any], teacher: TaskDefinition | None) -> None:
         step = -(-len(examples) // _SCALE_SAMPLE_SIZE)
         if teacher is None:
             targets = label_parsing.parse_numeric_labels(examples)
@@ -224,78 +286,79 @@ class Classifier(EarlyExitTask):
         self, examples: Sequence[TextExample], labeled: bool = True
     ) -> TokenizedDataset:
         """Each window is an item with the label of its text."""
-        targets = self.encode_targets(examples, labeled)
-        dataset = self.tokenize_texts(examples)
+        targets = class_targets.encode_training_targets(self.metadata, examples, labeled)
+        dataset = class_targets.tokenize_texts(self, examples)
         return dataclasses.replace(dataset, targets=targets[dataset.targets])
-
-    def tokenize_texts(self, examples: Sequence[TextExample]) -> TokenizedDataset:
-        """Returns the items of `examples`, each with the index of its example as the target."""
-
-        def tokenize(indices: Sequence[int]) -> tuple[sequences.Sequences, np.ndarray]:
-            inputs = class_targets.create_inputs([examples[index] for index in indices])
-            joined, (_, rows), _ = self.preprocess(inputs)
-            return joined, np.array(indices)[slice(None) if rows is None else rows.numpy()]
-
-        return TokenizedDataset.build(range(len(examples)), tokenize)
-
-    def encode_targets(self, examples: Sequence[TextExample], labeled: bool) -> Any:
-        """Returns the loss's target for each example, or zeros unless `labeled`."""
-        if not labeled:
-            return np.zeros(len(examples), np.int32)
-        targets = class_targets.encode_targets(self.metadata, examples)
-        if self.problem_type == MULTI_LABEL and len(self.labels) == 1:
-            class_targets.check_probabilities(examples, targets)
-        return targets
 
     def compare_targets(
         self, examples: Sequence[Any], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
-        return round_trip.compare_class_targets(self, examples)
+        return class_targets.compare_class_targets(self.metadata, examples)
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        targets = batch["targets"]
-        if self.problem_type == SINGLE_LABEL:
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, outputs)
-        if self.problem_type == MULTI_LABEL:
-            weights = batch.get(class_weights.POSITIVE_WEIGHT, 1.0)
-            terms = tf.nn.sigmoid_cross_entropy_with_logits(targets, outputs)
-            return tf.reduce_mean(terms * (1 + (weights - 1) * targets), 1)
-        return self.compute_distillation_loss(batch, outputs, targets)
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        if self.problem_type == SINGLE_LABEL:
-            return losses.compute_kl_divergence(outputs, teacher_outputs)
-        scale = 1.0 if self.target_statistics is None else self.target_statistics[1]
-        return tf.reduce_mean(tf.square((outputs - teacher_outputs) / scale), 1)
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        if self.problem_type == REGRESSION:
+            return SquaredError(self.target_statistics)
+        return SigmoidCrossEntropy() if self.problem_type == MULTI_LABEL else SoftmaxCrossEntropy()
 
     @classmethod
     def evaluate_examples(
         cls, model: Model, examples: Sequence[TextExample], language: str | None = None
     ) -> metrics.EvaluationResult:
-        return class_targets.evaluate_classifier(model, examples)
+        return evaluation.evaluate_classifier(model, examples)
+
+    def _create_fit_data(self, arrays: PythonData) -> FitData:
+        if self.default_metrics is None:
+            return super()._create_fit_data(arrays)
+        examples, targets = fit_data.convert_arrays(self, arrays.x, arrays.y)
+        return fit_data.ClassifierFitData(
+            self, examples, targets=targets, batch_size=arrays.batch_size, activate=self.activate
+        )
 
     def get_settings(self) -> dict[str, Any]:
-        settings = {"labels": list(self.labels), "problem_type": self.problem_type}
+        settings: dict[str, Any] = {"labels": list(self.labels), "problem_type": self.problem_type}
         optional = {"activation": self.activation, "prompt": self.prompt}
-        return settings | {name: x for name, x in optional.items() if x} | super().get_settings()
+        settings |= {name: x for name, x in optional.items() if x} | super().get_settings()
+        threshold = self.exit_threshold
+        return settings | ({} if threshold is None else {EXIT_THRESHOLD: threshold})
 
-    def describe_outputs(self) -> dict[str, Any]:
-        return {"problem_type": self.problem_type} | super().describe_outputs()
+    def _describe_outputs(self) -> dict[str, Any]:
+        return {"problem_type": self.problem_type} | super()._describe_outputs()
 
     def load_own_variables(self, store: Any) -> None:
         values = {key: store[key] for key in store.keys()}  # noqa: SIM118
         if not values and self.target_statistics is not None:
             # Before format version 3, only the config of a `.keras` file had the statistics.
-            values = {"0": self.target_statistics.numpy()}
-            if self.has_untrained_head() and (self.target_mean, self.target_scale) == (0, 1):
-                logger.warning(
-                    "This weights file lacks the scale of the regression. If `fit` trained it, "
-                    "create the model with the `target_mean` and the `target_scale` (standard "
-                    "deviation) of the training targets."
+            if not self._has_given_statistics:
+                raise InputError(
+                    "This weights file lacks the scale of the regression: create the model with "
+                    "the `target_mean` and the `target_scale` (standard deviation) of the targets "
+                    "that `fit` trained it on, or else with 0 and 1."
                 )
+            values = {"0": self.target_statistics.numpy()}
         super().load_own_variables(values)
+
+    @classmethod
+    def _create_from_arguments(cls, **arguments: Any) -> Self:
+        arguments.setdefault("target_mean", 0.0)
+        return cls(**arguments)
+
+    def get_config(self) -> dict[str, Any]:
+        # The threshold is stored with the heads, in the weights file.
+        return {k: v for k, v in super().get_config().items() if k != EXIT_THRESHOLD}
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, *args: Any, **settings: Any) -> Self:
+        threshold = settings.pop(EXIT_THRESHOLD, None)
+        task = super().from_checkpoint(checkpoint, *args, **settings)
+        task.early_exit.read_checkpoint(checkpoint)
+        if threshold is not None:
+            task.exit_threshold = threshold
+        return task
+
+    def to_checkpoint(self) -> Checkpoint:
+        checkpoint = super().to_checkpoint()
+        self.early_exit.write_checkpoint(checkpoint)
+        return checkpoint
 
     @classmethod
     def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:

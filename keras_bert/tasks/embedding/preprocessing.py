@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +12,7 @@ from keras_bert.inference.embedding_options import TOKEN_ID_SIGNATURE
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE, Arrays, encode_text_batch
 from keras_bert.tasks import long_text
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tokenizers import sequences
 from keras_bert.utils import segment_ops
 
@@ -21,7 +21,7 @@ SKIPPED_TOKENS = "skipped_token_counts"
 
 
 def encode_with_prompts(
-    embedder: Any, mode: str, texts: tf.Tensor, indices: tf.Tensor | None = None
+    embedder: TaskDefinition, mode: str, texts: tf.Tensor, indices: tf.Tensor | None = None
 ) -> Preprocessed:
     """Prepends a prompt to each text and tokenizes the result.
 
@@ -55,7 +55,9 @@ def encode_with_prompts(
     return Preprocessed(encoded, context, features)
 
 
-def wrap_token_ids(embedder: Any, token_ids: tf.Tensor, counts: tf.Tensor) -> Preprocessed:
+def wrap_token_ids(
+    embedder: TaskDefinition, token_ids: tf.Tensor, counts: tf.Tensor
+) -> Preprocessed:
     """Truncates the first `counts` of each row of `token_ids` and adds the special tokens."""
     tokenizer, width = embedder.tokenizer, tf.shape(token_ids)[1]
     are_ids_valid = tf.reduce_all((token_ids >= 0) & (token_ids < tokenizer.vocabulary_size))
@@ -76,7 +78,7 @@ def wrap_token_ids(embedder: Any, token_ids: tf.Tensor, counts: tf.Tensor) -> Pr
     return Preprocessed(encoded, long_text.EncodingContext(lengths < counts), features)
 
 
-def create_signatures(embedder: Any, graph: InferenceGraph) -> dict[str, Signature]:
+def create_signatures(embedder: TaskDefinition, graph: InferenceGraph) -> dict[str, Signature]:
     """Returns the signature for token ids, and one for each prompt that is not the default.
 
     A prompt's name is not an input, because an unknown name would fail a whole batch of requests.
@@ -114,6 +116,6 @@ def create_signatures(embedder: Any, graph: InferenceGraph) -> dict[str, Signatu
     return signatures
 
 
-def list_prompt_names(embedder: Any) -> list[str | None]:
+def list_prompt_names(embedder: TaskDefinition) -> list[str | None]:
     """Returns each `prompt_name` of `embedder`: None for the default, "" for none, and the rest."""
     return [None, "", *embedder.prompts]

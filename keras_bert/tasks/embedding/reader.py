@@ -8,11 +8,13 @@ import re
 from collections.abc import Sequence
 
 from keras_bert.data import label_syntax
+from keras_bert.data.column_names import NEGATIVE_NAMES
 from keras_bert.data.config import FileFormat
 from keras_bert.data.examples import TextExample
 from keras_bert.data.formats.detection import PAIR_SEPARATOR
 from keras_bert.data.formats.rows import Row, convert_to_list
 from keras_bert.data.invalid_rows import InvalidRowError
+from keras_bert.data.labels import REGRESSION
 from keras_bert.data.readers import inputs, label_validation
 from keras_bert.data.readers.base import ExampleReader
 from keras_bert.data.readers.label_validation import get_label
@@ -42,6 +44,11 @@ class RelatedTextExample(TextExample):
     negatives: tuple[str, ...] = ()
     margins: tuple[float, ...] = ()
 
+    @property
+    def group_key(self) -> str | None:
+        """The unscored rows of one query stay together when a file is split."""
+        return self.text if self.label is None else None
+
     def get_texts(self) -> list[str]:
         """Returns the query, the related text and the negatives."""
         return [self.text, *([] if self.pair is None else [self.pair]), *self.negatives]
@@ -52,6 +59,11 @@ class RelatedTextReader(ExampleReader[RelatedTextExample]):
 
     A row with several positives gives an example for each, with all of the row's negatives.
     """
+
+    @classmethod
+    def supports_argument(cls, name: str, value: object) -> bool:
+        # It confirms that integer labels are scores.
+        return (name, value) == ("problem_type", REGRESSION)
 
     def _read_examples(
         self, source: DataSource, problem_type: str | None, known_labels: Sequence[str]
@@ -65,6 +77,8 @@ class RelatedTextReader(ExampleReader[RelatedTextExample]):
             )
             return list(source.invalid_rows.convert_rows(pairs, _check_pair))
         table = Table(source)
+        if self.is_legacy_run:
+            return _read_legacy_table(source, table)
         converter = _RowConverter(source, table)
         rows = table.convert_rows(converter.list_indices(), converter.convert_row)
         examples = list(itertools.chain.from_iterable(rows))
@@ -102,6 +116,28 @@ def compute_margins(values: Sequence[float], negative_count: int) -> tuple[float
     if len(values) == negative_count:
         return tuple(values)
     return tuple(values[0] - value for value in values[1:])
+
+
+def _read_legacy_table(source: DataSource, table: Table) -> list[RelatedTextExample]:
+    """Reads `table` as release 0.2.0 did: one positive and at most one negative in each row."""
+    text_indices, pair_indices = table.columns.select_text_columns(pair_required=True)
+    label_indices = table.columns.select_label_columns(text_indices + pair_indices, False)
+    negative_indices = table.columns.select_columns("negative_column", NEGATIVE_NAMES)
+
+    def convert_row(row: Row) -> RelatedTextExample:
+        example = RelatedTextExample(
+            table.get_joined_text(row, text_indices),
+            inputs.get_pair_text(table, row, pair_indices),
+            get_label(table, row, label_indices),
+            negatives=(table.get_joined_text(row, negative_indices),) if negative_indices else (),
+            path=source.path,
+            line=row.line,
+        )
+        return _check_pair(example)
+
+    indices = [*text_indices, *pair_indices, *label_indices, *negative_indices]
+    examples = list(table.convert_rows([*indices, table.select_id_column()], convert_row))
+    return label_validation.filter_by_numeric_label(source, examples) if label_indices else examples
 
 
 class _RowConverter:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import os
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -17,21 +17,25 @@ from keras_bert.data import labels as label_parsing
 from keras_bert.data.examples import TextExample
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.inference import embedding_options
+from keras_bert.inference.capabilities import EMBED
+from keras_bert.inference.embedding_options import SimilarityMixin
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.inference.model_metadata import ModelMetadata
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import serialization
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tasks.embedding import evaluation, loss, preprocessing, tokenization
+from keras_bert.tasks.embedding.config import EmbedderSettings
 from keras_bert.tasks.embedding.modules import DenseModule, pool_tokens
 from keras_bert.tasks.embedding.reader import RelatedTextExample, RelatedTextReader
+from keras_bert.tasks.keras_facade import Task
 from keras_bert.tasks.long_text import (
     WINDOWS,
     EncodingContext,
     pool_windows,
     validate_mode,
 )
+from keras_bert.tasks.losses import Loss
 from keras_bert.tasks.metrics import EvaluationResult
 from keras_bert.utils.errors import InputError
 
@@ -39,11 +43,11 @@ _DENSE_DEFAULTS: dict[str, Any] = {"activation": "tanh", "use_bias": True, "use_
 
 
 @keras.saving.register_keras_serializable("keras_bert")
-class Embedder(Task):
+class Embedder(Task, SimilarityMixin):
     """Pools a text's token vectors into one, as a sentence-transformers model does.
 
     Args:
-        *args, **kwargs: See `Task`.
+        *args, **kwargs: See `TaskDefinition`.
         pooling: `mean`, `cls`, `max`, `mean_sqrt_len_tokens`, `weightedmean` or `lasttoken`;
             several joined by `+`, whose vectors are concatenated; or `pooler`.
         normalize: Whether to scale each vector to length 1.
@@ -60,7 +64,9 @@ class Embedder(Task):
 
     task_name = "embed"
     architecture = "Model"
-    has_row_output = True
+    row_output = "embedding"
+    capabilities = frozenset([EMBED])
+    config_class = EmbedderSettings
     stored_settings = ("long_text",)
     learned_settings = ("prompts",)
     example_reader = RelatedTextReader
@@ -157,9 +163,12 @@ class Embedder(Task):
             tokenization.check_scores(scores, examples[0].path, "set `problem_type` to regression")
         return {}
 
-    def adapt_to_examples(self, examples: Sequence[Any], teacher: Task | None = None) -> None:
+    def adapt_to_examples(
+        self, examples: Sequence[Any], teacher: TaskDefinition | None = None
+    ) -> None:
         """Gives empty `query` and `document` prompts the default prompt that training uses."""
-        self.prompts = embedding_options.fill_retrieval_prompts(self.get_settings())
+        if not self.is_legacy_run:
+            self.prompts = embedding_options.fill_retrieval_prompts(self.get_settings())
 
     def tokenize_examples(
         self, examples: Sequence[TextExample], labeled: bool = True
@@ -174,14 +183,14 @@ class Embedder(Task):
             for prompt_name, text in tokenization.list_prompted_texts(settings, example)
         ]
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return loss.compute_loss(batch, outputs[:, : self.truncate_dim])
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        vectors = (values[:, : self.truncate_dim] for values in (outputs, teacher_outputs))
-        return loss.compute_distillation_loss(batch, *vectors)
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        loss_class = loss.select_loss_class(dataset)
+        if self.is_legacy_run:
+            return loss_class(truncate_dim=None)
+        sizes = {
+            min(x._vector_size, self.truncate_dim or math.inf) for x in (self, teacher or self)
+        }
+        return loss_class(self.truncate_dim, distills_whole_batch=len(sizes) > 1)
 
     @classmethod
     def evaluate_examples(
@@ -229,16 +238,6 @@ class Embedder(Task):
         paths = sentence_transformers.list_dense_paths(checkpoint.json_files)
         for path, layer in zip(paths, self.dense_layers, strict=True):
             checkpoint.module_weights[path] = layer.export_arrays()
-
-    @classmethod
-    def from_pretrained(
-        cls, name: str | os.PathLike[str], *, revision: str | None = None, **settings: Any
-    ) -> Self:
-        """Opens any model as an embedder. `settings` are the class's arguments."""
-        checkpoint = serialization.read_checkpoint(
-            name, revision=revision, validate=cls.read_settings
-        )
-        return cls.from_checkpoint(checkpoint, **settings)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, *args: Any, **settings: Any) -> Self:

@@ -17,6 +17,7 @@ from keras_bert.data.invalid_rows import InvalidRowError
 from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.inference import embedding_options
 from keras_bert.inference.embedding_options import Settings
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tasks.embedding import preprocessing
 from keras_bert.tasks.embedding.reader import RelatedTextExample, compute_margins
 from keras_bert.tasks.long_text import HEAD_TAIL, WINDOWS
@@ -53,7 +54,7 @@ def list_prompted_texts(settings: Settings, example: TextExample) -> list[Prompt
 
 
 def tokenize_examples(
-    embedder: Any, examples: Sequence[TextExample], labeled: bool
+    embedder: TaskDefinition, examples: Sequence[TextExample], labeled: bool
 ) -> TokenizedDataset:
     """Returns an item for each of `examples`, with a sequence for each of its texts.
 
@@ -64,7 +65,9 @@ def tokenize_examples(
             an id for each distinct text.
     """
     settings = embedder.get_settings()
-    rows = [list_prompted_texts(settings, example) for example in examples]
+    # Release 0.2.0 gave every text the default prompt, as if there were no other.
+    prompt_settings = {} if embedder.is_legacy_run else settings
+    rows = [list_prompted_texts(prompt_settings, example) for example in examples]
     if any(prompts := [embedding_options.get_prompt(settings, name) for name, _ in rows[0][:2]]):
         logger.info("%s: the texts get the prompts %s.", examples[0].path, prompts)
     dataset = _tokenize_rows(embedder, rows)
@@ -74,8 +77,8 @@ def tokenize_examples(
         return dataclasses.replace(dataset, targets=_scale_scores(examples))
     if getattr(examples[0], "margins", ()):
         return _add_margins(dataset, examples, settings)
-    constants = _list_shared_positives(dataset.targets)
-    return dataclasses.replace(dataset, constants=constants, has_in_batch_negatives=True)
+    constants = {} if embedder.is_legacy_run else _list_shared_positives(dataset.targets)
+    return dataclasses.replace(dataset, constants=constants)
 
 
 def convert_arrays_to_examples(x: Any, y: Any) -> list[RelatedTextExample]:
@@ -119,7 +122,9 @@ def check_scores(scores: np.ndarray, location: str, advice: str) -> None:
         )
 
 
-def _tokenize_rows(embedder: Any, rows: Sequence[Sequence[PromptedText]]) -> TokenizedDataset:
+def _tokenize_rows(
+    embedder: TaskDefinition, rows: Sequence[Sequence[PromptedText]]
+) -> TokenizedDataset:
     """Returns an item for each row, whose targets are the ids of its texts, padded with -1."""
     # The losses need one vector for each text.
     mode = HEAD_TAIL if embedder.long_text == WINDOWS else embedder.long_text

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert.data.pretraining.loading import Dataset
+from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tasks.losses import compute_kl_divergence
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.evaluation_step import EvaluationStep, add_sums
@@ -18,12 +19,31 @@ from keras_bert.training.prefetch import prefetch_batches
 EVALUATION_SEED = 0  # Every evaluation of a file masks the same tokens.
 
 
+_LABEL_NAMES = {"masked_lm": "masked_lm_ids", "next_sentence": "next_sentence_labels"}
+
+
+def _get_labels(batch: Tensors) -> Tensors:
+    """Returns the labels in `batch`, by the name of their head."""
+    return {head: batch[name] for head, name in _LABEL_NAMES.items() if name in batch}
+
+
+def compute_loss_sums(batch: Tensors, outputs: Tensors) -> Tensors:
+    """Returns each head's weighted sum of cross-entropies, by the head's name."""
+    cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+    return {
+        name: tf.reduce_sum(
+            cross_entropy(labels, outputs[f"{name}_logits"]) * batch[f"{name}_weights"]
+        )
+        for name, labels in _get_labels(batch).items()
+    }
+
+
 def create_pretraining_objective(
-    model: Any,
+    model: TaskDefinition,
     dataset: Dataset,
     batch_size: int,
     shard_count: int = 1,
-    teacher: Any = None,
+    teacher: TaskDefinition | None = None,
     teacher_weight: float = 0.0,
     row_count: int | None = None,
 ) -> Objective:
@@ -50,7 +70,7 @@ def create_pretraining_objective(
 
     def compute_losses(batch: Tensors, seed: tf.Tensor | None) -> Tensors:
         outputs = model(batch, training=seed is not None, seed=seed)
-        loss_sums = model.compute_loss_sums(batch, outputs)
+        loss_sums = compute_loss_sums(batch, outputs)
         if teacher is not None:
             size = len(model.tokenizer.vocabulary)  # Either embedding table may have unused rows.
             teacher_logits = tf.stop_gradient(teacher(batch)["masked_lm_logits"][..., :size])
@@ -76,7 +96,7 @@ class PretrainingEvaluator:
 
     def __init__(
         self,
-        model: Any,
+        model: TaskDefinition,
         dataset: Dataset,
         config: TrainingConfig,
         strategy: tf.distribute.Strategy,
@@ -110,8 +130,8 @@ class PretrainingEvaluator:
 
     def _compute_sums(self, batch: Tensors) -> Tensors:
         outputs = self._model(batch)
-        loss_sums, sums = self._model.compute_loss_sums(batch, outputs), {}
-        for name, labels in self._model.get_labels(batch).items():
+        loss_sums, sums = compute_loss_sums(batch, outputs), {}
+        for name, labels in _get_labels(batch).items():
             weights = batch[f"{name}_weights"]
             is_correct = tf.argmax(outputs[f"{name}_logits"], -1, tf.int32) == labels
             correct_count = tf.reduce_sum(tf.where(is_correct, weights, 0.0))

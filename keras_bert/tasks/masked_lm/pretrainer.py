@@ -17,20 +17,23 @@ from keras_bert.models import conversion
 from keras_bert.models.config import EncoderConfig
 from keras_bert.models.encoder import Encoder
 from keras_bert.models.families import get_family
-from keras_bert.tasks import keras_inputs, keras_objective
-from keras_bert.tasks.masked_lm.objective import EVALUATION_SEED, create_pretraining_objective
+from keras_bert.tasks import keras_inputs
+from keras_bert.tasks.keras_fit import EpochData, FitData
+from keras_bert.tasks.masked_lm.objective import (
+    EVALUATION_SEED,
+    compute_loss_sums,
+    create_pretraining_objective,
+)
 from keras_bert.tasks.masked_lm.task import MaskFiller
+from keras_bert.tasks.round_trip import MAX_MISMATCH_RATE
 from keras_bert.tokenizers.base import BaseTokenizer
 from keras_bert.tokenizers.loading import build_tokenizer
 from keras_bert.training import distribution
 from keras_bert.training.config import TrainingConfig
-from keras_bert.training.keras_loop import EpochData
-from keras_bert.training.objective import Tensors
 from keras_bert.training.optimizers import create_optimizer
 from keras_bert.utils.errors import InputError
 
 _SENTENCE_HEAD = "next_sentence"
-_LABEL_NAMES = {"masked_lm": "masked_lm_ids", _SENTENCE_HEAD: "next_sentence_labels"}
 
 
 @keras.saving.register_keras_serializable("keras_bert")
@@ -53,6 +56,8 @@ class Pretrainer(MaskFiller):
         A dict of float32 `masked_lm_logits` [rows, predictions, vocab_size] and, with a sentence
         head, `next_sentence_logits` [rows, examples, 2].
     """
+
+    fits_token_ids = True
 
     def __init__(self, *args: Any, sentence_head: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -116,7 +121,7 @@ class Pretrainer(MaskFiller):
         # The last layer computes only the tokens that the heads read.
         inputs = inputs | {"cls_indices": tf.concat(indices, 0)}
         outputs = self.encoder(inputs, training=training, seed=seed, cls_only=True)["cls_output"]
-        hidden_states = tf.split(outputs, [tf.size(each) for each in indices])
+        hidden_states = tf.split(outputs, [tf.size(rows) for rows in indices])
 
         word_embeddings = self.encoder.embeddings.word_embeddings.value
         logits = {"masked_lm": self.head(hidden_states[0], word_embeddings=word_embeddings)}
@@ -127,31 +132,14 @@ class Pretrainer(MaskFiller):
             for name, x in logits.items()
         }
 
-    @staticmethod
-    def get_labels(batch: Tensors) -> Tensors:
-        """Returns the labels in `batch`, by the name of their head."""
-        return {head: batch[name] for head, name in _LABEL_NAMES.items() if name in batch}
-
-    def compute_loss_sums(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Returns each head's weighted sum of cross-entropies, by the head's name."""
-        cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
-        return {
-            name: tf.reduce_sum(
-                cross_entropy(labels, outputs[f"{name}_logits"]) * batch[f"{name}_weights"]
-            )
-            for name, labels in self.get_labels(batch).items()
-        }
-
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, *args: Any, **kwargs: Any
     ) -> tf.Tensor:
         """Returns the sum of the heads' mean losses on the batch `x`, which has the labels."""
         return sum(
             tf.math.divide_no_nan(loss_sum, tf.reduce_sum(x[f"{name}_weights"]))
-            for name, loss_sum in self.compute_loss_sums(x, y_pred).items()
+            for name, loss_sum in compute_loss_sums(x, y_pred).items()
         )
-
-    compute_output_spec = keras.Model.compute_output_spec
 
     def compile(self, optimizer: Any = None, *args: Any, **kwargs: Any) -> None:
         """Configures training. The default optimizer has the learning rate of `pretrain`."""
@@ -173,51 +161,17 @@ class Pretrainer(MaskFiller):
         Returns:
             A `keras.callbacks.History`.
         """
-        if _has_token_ids(x):
-            return keras.Model.fit(self, x, *args, **kwargs)
-        names = {field.name for field in dataclasses.fields(PretrainingDataConfig)} & kwargs.keys()
-        self._data_config = PretrainingDataConfig(**{name: kwargs.pop(name) for name in names})
+        if not keras_inputs.has_token_ids(x):
+            names = [f.name for f in dataclasses.fields(PretrainingDataConfig) if f.name in kwargs]
+            self._data_config = PretrainingDataConfig(**{name: kwargs.pop(name) for name in names})
         return super().fit(x, *args, **kwargs)
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """Returns the loss on `x`, which is as in `fit`. Every call masks the same tokens."""
-        if _has_token_ids(x):
-            return keras.Model.evaluate(self, x, *args, **kwargs)
-        return super().evaluate(x, *args, **kwargs)
-
-    def read_fit_data(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, limit: keras_inputs.BatchLimit
-    ) -> keras_objective.Examples:
-        data = keras_inputs.read_data(self, x, y, sample_weight, limit)
-        if data.y is not None or data.sample_weight is not None:
+    def _create_fit_data(self, arrays: keras_inputs.PythonData) -> FitData:
+        if arrays.y is not None or arrays.sample_weight is not None:
             raise InputError("Pretraining takes only documents: omit `y` and `sample_weight`.")
-        if not all(isinstance(document, str) for document in data.x):
+        if not all(isinstance(document, str) for document in arrays.x):
             raise InputError("`x` must be a list of strings, each of which is one document.")
-        return keras_objective.Examples(data.x, None, None)
-
-    def create_fit_objective(
-        self,
-        examples: keras_objective.Examples,
-        config: TrainingConfig,
-        options: keras_objective.FitOptions | None = None,
-    ) -> EpochData:
-        is_training = options is not None
-        if options not in (None, keras_objective.FitOptions()):
-            raise InputError("Pretraining has no labels: omit `class_weight`, `max_mismatch_rate`.")
-        dataset = loading.create_dataset(
-            preprocessing.tokenize_texts(examples.examples, self.tokenizer),
-            self.tokenizer,
-            self.resolve_data_config(self._data_config),
-            config.random_seed if is_training else EVALUATION_SEED,
-        )
-        objective = create_pretraining_objective(
-            self,
-            dataset,
-            config.train_batch_size,
-            distribution.count_shards(config, self.distribute_strategy),
-            row_count=None if is_training else dataset.rows_per_epoch,
-        )
-        return EpochData(objective, math.ceil(dataset.rows_per_epoch / config.train_batch_size))
+        return _Documents(self, arrays.x, rows=self.resolve_data_config(self._data_config))
 
     def resolve_data_config(
         self, config: PretrainingDataConfig, default_length: int | None = None
@@ -251,10 +205,31 @@ class Pretrainer(MaskFiller):
         return super().get_config() | {"sentence_head": self.sentence_head is not None}
 
 
-def _has_token_ids(x: Any) -> bool:
-    first = x.element_spec if isinstance(x, tf.data.Dataset) else x
-    first = first[0] if isinstance(first, tuple) and first else first
-    return isinstance(first, dict) and "input_word_ids" in first
+@dataclasses.dataclass(frozen=True)
+class _Documents(FitData):
+    """Raw documents, from which `rows` describes how to build the rows."""
+
+    rows: PretrainingDataConfig = dataclasses.field(default_factory=PretrainingDataConfig)
+
+    def prepare_training(self, config: TrainingConfig, max_mismatch_rate: float) -> EpochData:
+        if self.class_weight is not None or max_mismatch_rate != MAX_MISMATCH_RATE:
+            raise InputError("Pretraining has no labels: omit `class_weight`, `max_mismatch_rate`.")
+        return self._prepare(config, is_training=True)
+
+    def prepare_evaluation(self, config: TrainingConfig) -> EpochData:
+        return self._prepare(config, is_training=False)
+
+    def _prepare(self, config: TrainingConfig, is_training: bool) -> EpochData:
+        tokenizer, batch_size = self.task.tokenizer, config.train_batch_size
+        shards = preprocessing.tokenize_texts(self.examples, tokenizer)
+        seed = config.random_seed if is_training else EVALUATION_SEED
+        dataset = loading.create_dataset(shards, tokenizer, self.rows, seed)
+        shard_count = distribution.count_shards(config, self.task.distribute_strategy)
+        row_count = None if is_training else dataset.rows_per_epoch
+        objective = create_pretraining_objective(
+            self.task, dataset, batch_size, shard_count, row_count=row_count
+        )
+        return EpochData(objective, math.ceil(dataset.rows_per_epoch / batch_size))
 
 
 def resolve_sentence_task(sentence_task: str | None, model_type: str) -> str:

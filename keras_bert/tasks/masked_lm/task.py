@@ -9,9 +9,11 @@ import keras
 import tensorflow as tf
 
 from keras_bert.inference import model_metadata
+from keras_bert.inference.capabilities import FILL_MASK
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.layers.packing import Batch, pack
-from keras_bert.tasks.base import Task
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.masked_lm.config import MaskFillerSettings
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import sequences
 from keras_bert.utils import segment_ops
@@ -26,7 +28,7 @@ class MaskFiller(Task):
     """The masked language model.
 
     Args:
-        *args, **kwargs: See `Task`.
+        *args, **kwargs: See `TaskDefinition`.
         top_k: The number of tokens to return for each mask.
     """
 
@@ -34,6 +36,8 @@ class MaskFiller(Task):
     architecture = "ForMaskedLM"
     head_name = "masked_lm"
     reads_masks = True
+    capabilities = frozenset([FILL_MASK])
+    config_class = MaskFillerSettings
     stored_settings = ("top_k",)
     output_schema: ClassVar = {
         "masks": {"list": {"token": "tokens", "score": "scores"}, "count": "count"},

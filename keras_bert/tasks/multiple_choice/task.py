@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -15,15 +16,15 @@ from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import losses, metrics, round_trip
-from keras_bert.tasks.base import Task
+from keras_bert.tasks import metrics, round_trip
+from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.losses import MASK_VALUE, Loss
+from keras_bert.tasks.multiple_choice.loss import ChoiceLoss
 from keras_bert.tasks.multiple_choice.reader import ChoiceReader
 from keras_bert.tokenizers import sequences
 from keras_bert.utils import segment_ops
 from keras_bert.utils.errors import InputError
-
-# The logit of an empty choice. It is finite, so that no loss or score is NaN.
-_MASK_VALUE = -1e9
 
 
 @keras.saving.register_keras_serializable("keras_bert")
@@ -36,7 +37,7 @@ class MultipleChoice(Task):
     `logits` with one value for each choice.
 
     Args:
-        *args, **kwargs: See `Task`.
+        *args, **kwargs: See `TaskDefinition`.
     """
 
     task_name = "multiple_choice"
@@ -96,7 +97,7 @@ class MultipleChoice(Task):
             return tf.pad(tf.reshape(flat, shape), [[0, 0], [0, 1]])
 
         is_choice = scatter_choices(tf.ones_like(indices))
-        logits = tf.where(is_choice > 0, scatter_choices(outputs[:, 0]), _MASK_VALUE)
+        logits = tf.where(is_choice > 0, scatter_choices(outputs[:, 0]), MASK_VALUE)
         counts = tf.reduce_max(is_choice * tf.range(1, shape[1] + 2), 1)
         is_within_count = tf.range(shape[1]) < counts[:, None]
         return {
@@ -113,14 +114,14 @@ class MultipleChoice(Task):
         """An item has a sequence for each choice, of length 0 where it has fewer than others."""
         choice_count = max(len(example.choices) for example in examples)
 
-        def tokenize(part: Sequence[ChoiceExample]) -> tuple[sequences.Sequences, np.ndarray]:
-            choices = [(*e.choices, *[""] * (choice_count - len(e.choices))) for e in part]
-            _, arrays = self.metadata.build_inputs([e.text for e in part], choices)
+        def tokenize(chunk: Sequence[ChoiceExample]) -> tuple[sequences.Sequences, np.ndarray]:
+            choices = [(*e.choices, *[""] * (choice_count - len(e.choices))) for e in chunk]
+            _, arrays = self.metadata.build_inputs([e.text for e in chunk], choices)
             tensors = {name: tf.constant(array, tf.string) for name, array in arrays.items()}
             joined, (indices, _, _), _ = self.preprocess(tensors)
-            lengths = np.zeros(len(part) * choice_count, np.int32)
+            lengths = np.zeros(len(chunk) * choice_count, np.int32)
             lengths[indices.numpy()] = joined.lengths.numpy()
-            targets = np.array([example.label or 0 for example in part], np.int32)
+            targets = np.array([example.label or 0 for example in chunk], np.int32)
             return joined._replace(lengths=lengths), targets
 
         dataset = TokenizedDataset.build(examples, tokenize, choice_count)
@@ -129,18 +130,25 @@ class MultipleChoice(Task):
     def compare_targets(
         self, examples: Sequence[ChoiceExample], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
-        return round_trip.compare_choice_targets(examples, dataset)
+        """Checks that the tokens in `dataset` identify the correct choice of each of `examples`."""
+        id_arrays = np.split(dataset.ids, np.cumsum(dataset.lengths)[:-1])
+        rows = itertools.batched(id_arrays, dataset.lengths.shape[1])
+        for example, row, target in zip(examples, rows, dataset.targets, strict=True):
+            expected = example.choices[example.label or 0]
+            others = [
+                choice
+                for choice, ids in zip(example.choices, row, strict=False)
+                if choice != expected and np.array_equal(ids, row[target])
+            ]
+            if others:
+                first, second = map(round_trip.quote_text, (expected, others[0]))
+                cause = f"the choice {first} has the same tokens as {second}"
+                yield round_trip.Mismatch(example.location, f"{cause} within `max_seq_length`")
+            else:
+                yield None
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        logits = _group_by_item(batch, outputs)
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["targets"], logits)
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        return losses.compute_kl_divergence(
-            _group_by_item(batch, outputs), _group_by_item(batch, teacher_outputs)
-        )
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        return ChoiceLoss()
 
     @classmethod
     def evaluate_examples(
@@ -168,9 +176,3 @@ class MultipleChoice(Task):
             text = text.decode(errors="replace")
             examples.append(ChoiceExample(text, choices, int(label), line=index + 1))
         return examples
-
-
-def _group_by_item(batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-    """Reshapes `[items * choices, 1]` logits to `[items, choices]`, and masks absent choices."""
-    logits = tf.where(batch["is_choice"], outputs[:, 0], _MASK_VALUE)
-    return tf.reshape(logits, [tf.size(batch["target_weights"]), -1])

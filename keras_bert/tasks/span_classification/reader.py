@@ -40,6 +40,8 @@ class SpanReader(ExampleReader[SpanExample]):
     marked in the texts as `[[span]]` or as `<e1>span</e1>` and `<e2>span</e2>`.
     """
 
+    supported_arguments = ("labels", "problem_type", "offset_unit")
+
     def _read_examples(
         self, source: DataSource, problem_type: str | None, known_labels: Sequence[str]
     ) -> list[SpanExample]:

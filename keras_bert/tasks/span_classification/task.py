@@ -16,7 +16,9 @@ from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.inference.graph import InferenceGraph, Preprocessed, Signature, Tensors
 from keras_bert.layers.packing import Batch
 from keras_bert.tasks import round_trip
+from keras_bert.tasks.classification import class_targets
 from keras_bert.tasks.classification.task import Classifier
+from keras_bert.tasks.config import TaskSettings
 from keras_bert.tasks.long_text import EncodingContext
 from keras_bert.tasks.span_classification.reader import SpanReader
 from keras_bert.tasks.text_inputs import create_text_tensor
@@ -46,7 +48,9 @@ class SpanClassifier(Classifier):
     head_name = "span_classifier"
     head_input_count = 5
     stored_settings = ()
-    dense_targets = has_row_output = False
+    row_output = None
+    supports_early_exit = False
+    config_class = TaskSettings
     example_reader = SpanReader
     signature_inputs: ClassVar = {
         "serving_default": ["text", "spans"],
@@ -73,21 +77,21 @@ class SpanClassifier(Classifier):
         row_counts = tf.reduce_sum(text_counts, 1)
         starts, ends = _find_span_tokens(tokens, inputs["spans"], is_pair)
 
-        # Each row has two parts with one span each: its texts, or the halves of a single text.
+        # Each row has two halves with one span each: its texts, or those of a single text.
         earlier_end = tf.where(starts[:, 0] <= starts[:, 1], ends[:, 0], ends[:, 1])
         later_start = tf.reduce_max(starts, 1)
         midpoint = tf.minimum((earlier_end + later_start) // 2, later_start)
         boundary = tf.where(is_pair, text_counts[:, 0], midpoint)
-        part_starts = tf.stack([tf.zeros_like(boundary), boundary], 1)
-        part_ends = tf.stack([boundary, row_counts], 1)
+        half_starts = tf.stack([tf.zeros_like(boundary), boundary], 1)
+        half_ends = tf.stack([boundary, row_counts], 1)
         separator_counts = tf.cast(is_pair, tf.int32) * self.tokenizer.separator_count
-        lengths = _divide_budget(part_ends - part_starts, self.max_length - 2 - separator_counts)
+        lengths = _divide_budget(half_ends - half_starts, self.max_length - 2 - separator_counts)
 
-        # Each part keeps a window that is centered on its span, or starts with a longer span.
+        # Each half keeps a window that is centered on its span, or starts with a longer span.
         span_starts = tf.stack([tf.reduce_min(starts, 1), later_start], 1)
         span_ends = tf.stack([earlier_end, tf.reduce_sum(ends, 1) - earlier_end], 1)
         margins = tf.maximum(lengths - (span_ends - span_starts), 0) // 2
-        window_starts = tf.clip_by_value(span_starts - margins, part_starts, part_ends - lengths)
+        window_starts = tf.clip_by_value(span_starts - margins, half_starts, half_ends - lengths)
 
         def count_kept_tokens(bounds: tf.Tensor) -> tf.Tensor:
             offsets = bounds[:, :, None] - window_starts[:, None]
@@ -127,18 +131,18 @@ class SpanClassifier(Classifier):
         return {}
 
     def tokenize_examples(self, examples: Sequence[Any], labeled: bool = True) -> TokenizedDataset:
-        def tokenize(part: Sequence[SpanExample]) -> tuple[sequences.Sequences, np.ndarray]:
+        def tokenize(chunk: Sequence[SpanExample]) -> tuple[sequences.Sequences, np.ndarray]:
             inputs = {
-                "text": create_text_tensor([example.text for example in part]),
-                "text_pair": create_text_tensor([example.pair or "" for example in part]),
-                "is_pair": tf.constant([example.pair is not None for example in part]),
-                "spans": tf.constant([example.spans for example in part], tf.int32),
+                "text": create_text_tensor([example.text for example in chunk]),
+                "text_pair": create_text_tensor([example.pair or "" for example in chunk]),
+                "is_pair": tf.constant([example.pair is not None for example in chunk]),
+                "spans": tf.constant([example.spans for example in chunk], tf.int32),
             }
             joined, _, features = self.preprocess(inputs)
             return joined, features[_SPAN_POSITIONS].numpy()
 
         dataset = TokenizedDataset.build(examples, tokenize)
-        targets = self.encode_targets(examples, labeled)
+        targets = class_targets.encode_training_targets(self.metadata, examples, labeled)
         return dataclasses.replace(
             dataset, targets=targets, features={_SPAN_POSITIONS: dataset.targets}
         )
@@ -147,7 +151,7 @@ class SpanClassifier(Classifier):
         self, examples: Sequence[Any], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
         """Compares each label, and checks that the tokens tell its two spans apart."""
-        comparisons = round_trip.compare_class_targets(self, examples)
+        comparisons = super().compare_targets(examples, dataset)
         rows = zip(examples, dataset.features[_SPAN_POSITIONS].tolist(), comparisons, strict=True)
         for example, positions, mismatch in rows:
             yield mismatch or _check_span_positions(example, positions)

@@ -32,6 +32,7 @@ _REJECTING_ANSWERS = ("reject", "ignore")
 class TaggedSentenceReader(ExampleReader[TaggedSentence]):
     """Reads CoNLL, CoNLL-U, or a table with lists of words and tags or with character spans."""
 
+    supported_arguments = ("labels", "offset_unit")
     default_format = FileFormat.CONLL
 
     def _read_examples(

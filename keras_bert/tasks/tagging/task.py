@@ -18,9 +18,11 @@ from keras_bert.data.tags import OUTSIDE_TAG, are_word_level_tags, check_entity_
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
 from keras_bert.layers.packing import Batch
-from keras_bert.tasks import label_names, losses, metrics, round_trip
-from keras_bert.tasks.base import Task
-from keras_bert.tasks.tagging import preprocessing, word_tags
+from keras_bert.tasks import label_names, metrics, round_trip
+from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.keras_facade import Task
+from keras_bert.tasks.losses import Loss, SoftmaxCrossEntropy
+from keras_bert.tasks.tagging import evaluation, preprocessing, word_tags
 from keras_bert.tasks.tagging.reader import TaggedSentenceReader, convert_values
 from keras_bert.tasks.text_inputs import create_text_tensor
 from keras_bert.tokenizers import offsets, sequences
@@ -48,7 +50,7 @@ class Tagger(Task):
     takes the start offset of each word instead, for texts that are already split.
 
     Args:
-        *args, **kwargs: See `Task`.
+        *args, **kwargs: See `TaskDefinition`.
         labels: The tags, such as `O`, `B-PER` and `I-PER`. If none is `O` or has a prefix, as with
             parts of speech, each word is an entity of its own.
         max_sentence_length: A line of more tokens is read in windows. By default, `max_length`.
@@ -62,6 +64,7 @@ class Tagger(Task):
     task_name = "tag"
     architecture = "ForTokenClassification"
     head_name = "tagger"
+    step_count_factor = 2  # Few words are entities, so a tagger learns them late.
     example_reader = TaggedSentenceReader
     stored_settings = learned_settings = (
         "max_sentence_length",
@@ -187,7 +190,12 @@ class Tagger(Task):
         stored_labels = stored_settings.get("labels", ())
         return {"labels": word_tags.infer_labels(examples, stored_labels, label_names)}
 
-    def adapt_decoding(self, examples: Sequence[TaggedSentence]) -> None:
+    def adapt_to_examples(
+        self, examples: Sequence[Any], teacher: TaskDefinition | None = None
+    ) -> None:
+        """Sets what labeled `examples` imply for splitting texts into lines, windows and words."""
+        if teacher is not None or self.is_legacy_run:
+            return
         settings = preprocessing.infer_input_settings(self.tokenizer, examples)
         for name in filter(self.has_user_setting, self.learned_settings):
             del settings[name]
@@ -203,8 +211,8 @@ class Tagger(Task):
         tag_indices = word_tags.map_tags_to_labels(self.labels)
         weight_arrays = []
 
-        def tokenize(part: Sequence[TaggedSentence]) -> tuple[sequences.Sequences, np.ndarray]:
-            texts = create_text_tensor([example.text for example in part])
+        def tokenize(chunk: Sequence[TaggedSentence]) -> tuple[sequences.Sequences, np.ndarray]:
+            texts = create_text_tensor([example.text for example in chunk])
             joined, context, _ = self.preprocess({"text": texts})
             tokens, first_tokens = context.lines.tokens, context.first_tokens.numpy()
             bounds = np.searchsorted(first_tokens, np.cumsum(tokens.counts))[:-1]
@@ -214,7 +222,7 @@ class Tagger(Task):
             target_indices = context.output_indices.numpy()[first_tokens]
             targets[target_indices] = 0
             if labeled:
-                rows = list(zip(part, start_arrays, strict=True))
+                rows = list(zip(chunk, start_arrays, strict=True))
                 labels = (_get_targets(*row, tag_indices) for row in rows)
                 targets[target_indices] = np.concatenate(list(labels))
                 weights[target_indices] = np.concatenate([_get_weights(*row) for row in rows])
@@ -244,19 +252,14 @@ class Tagger(Task):
             for example, record in zip(batch, self.metadata.parse_outputs(outputs), strict=True):
                 yield from word_tags.compare_entities(example, word_tags.get_entities(record))
 
-    def compute_example_loss(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["targets"], outputs)
-
-    def compute_distillation_loss(
-        self, batch: Batch, outputs: tf.Tensor, teacher_outputs: tf.Tensor
-    ) -> tf.Tensor:
-        return losses.compute_kl_divergence(outputs, teacher_outputs)
+    def create_loss(self, dataset: TokenizedDataset, teacher: TaskDefinition | None = None) -> Loss:
+        return SoftmaxCrossEntropy()
 
     @classmethod
     def evaluate_examples(
         cls, model: Model, examples: Sequence[TaggedSentence], language: str | None = None
     ) -> metrics.EvaluationResult:
-        return word_tags.evaluate_tagger(model, examples)
+        return evaluation.evaluate_tagger(model, examples)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[TaggedSentence]:
         """Converts texts with their entities, or lists of words with their tags.
