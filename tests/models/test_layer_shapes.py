@@ -120,7 +120,7 @@ def test_narrow_layers_survive_keras_file_and_export(get_family_directory, tmp_p
     narrow_task.save(tmp_path / "narrow.keras")
     narrow_task = keras.saving.load_model(tmp_path / "narrow.keras")
     # With exit heads each layer is converted separately, so one artifact has no kernel.
-    narrow_task.set_exit_heads(np.zeros((1, 64, 3)), np.zeros((1, 3)), np.ones(1))
+    narrow_task.early_exit.set_heads(np.zeros((1, 64, 3)), np.zeros((1, 3)), np.ones(1))
     directory = export.save(narrow_task, tmp_path / "export")
     for runtime in ("onnx", "litert"):
         tiny.assert_same(export.load(directory, runtime).infer(tiny.TEXTS), task.infer(tiny.TEXTS))
