@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
@@ -28,20 +27,6 @@ logger = logging.getLogger(__name__)
 # Other text may have a lower cosine than the sample, so the int8 search aims above its limit.
 _TARGET_INT8_COSINE = 0.995
 _FLOAT_KERNEL_FRACTIONS = (0, 1 / 16, 1 / 8, 1 / 4, 1 / 2)
-
-
-class RuntimeArtifacts(NamedTuple):
-    """The result of `ArtifactBuilder.build_artifacts`.
-
-    Attributes:
-        manifest: The manifest, with its runtimes.
-        files: The content of each artifact, by path relative to the version directory.
-        precision_metrics: The `ModelMetadata.precision_metrics` of the least accurate runtime.
-    """
-
-    manifest: RuntimeManifest
-    files: dict[str, bytes]
-    precision_metrics: dict[str, float] | None
 
 
 class _Measurement(NamedTuple):
@@ -69,28 +54,32 @@ class ArtifactBuilder:
         baseline: validation.Float32Baseline,
         validator: validation.RecordValidator,
     ) -> None:
-        self._manifest, self._layer_ranges = manifest, layer_ranges
+        self._manifest, self._ranges = manifest, layer_ranges
         self._baseline, self._validator = baseline, validator
         self._kernel_names = sorted({name for s in layer_ranges for name in s.spec.kernel_names})
 
-    def build_artifacts(self, runtimes: Sequence[type[InferenceRuntime]]) -> RuntimeArtifacts:
-        """Returns the artifacts of those `runtimes` that convert and are accurate.
+    def write_artifacts(
+        self, directory: str, runtimes: Sequence[type[InferenceRuntime]]
+    ) -> tuple[dict[str, RuntimeSpec], dict[str, float] | None]:
+        """Writes to `directory` the artifacts of those `runtimes` that convert and are accurate.
+
+        Returns:
+            Their entries in the manifest, and the `precision_metrics` of the least accurate.
 
         Raises:
             InputError: If every CPU runtime is inaccurate, or a required runtime is unusable.
         """
         precision, requested_name = self._manifest.precision, self._manifest.default_runtime
-        artifacts = self._convert_layer_ranges(runtimes)
+        artifacts = self._convert_ranges(runtimes)
         measurements = {r: self._measure_runtime(r, x) for r, x in artifacts.items()}
         cpu_measurements = [m for r, m in measurements.items() if issubclass(r, RowRuntime)]
         if precision == "bfloat16" and not cpu_measurements:  # The graph and `xla` round similarly.
-            converted = [SessionRuntime.convert(layer_range) for layer_range in self._layer_ranges]
+            converted = [SessionRuntime.convert(layers) for layers in self._ranges]
             cpu_measurements = [self._measure_runtime(SessionRuntime, converted)]
         accepted = [m.metrics for m in cpu_measurements if not m.deviation]
         if cpu_measurements and not accepted:
             raise self._validator.make_error(precision, str(cpu_measurements[0].deviation))
 
-        files: dict[str, bytes] = {}
         specs = {}
         for runtime, (int8_names, _, deviation) in measurements.items():
             if deviation and runtime.name == requested_name:
@@ -99,16 +88,14 @@ class ArtifactBuilder:
                 logger.warning("The export will lack the %s runtime: %s.", runtime.name, deviation)
                 continue
             prefix = f"{layout.RUNTIME_DIRECTORY}/{runtime.name}"
-            paths = [
-                f"{prefix}_{i}{runtime.file_extension}" for i in range(len(self._layer_ranges))
-            ]
+            paths = [f"{prefix}_{i}{runtime.file_extension}" for i in range(len(self._ranges))]
             specs[runtime.name] = RuntimeSpec(paths, int8_names)
-            files |= dict(zip(paths, artifacts[runtime], strict=True))
+            for path, content in zip(paths, artifacts[runtime], strict=True):
+                layout.write_file(directory, path, content)
         worst = min(accepted, key=lambda metrics: metrics["cosine"], default=None)
-        manifest = dataclasses.replace(self._manifest, runtimes=specs)
-        return RuntimeArtifacts(manifest, files, None if precision == "float32" else worst)
+        return specs, None if precision == "float32" else worst
 
-    def _convert_layer_ranges(
+    def _convert_ranges(
         self, runtimes: Sequence[type[InferenceRuntime]]
     ) -> dict[type[InferenceRuntime], list[bytes]]:
         """Returns the artifacts of each of `runtimes` whose converter is available."""
@@ -117,9 +104,7 @@ class ArtifactBuilder:
             try:
                 if not runtime.is_supported():
                     raise ConversionError("its package is not installed")
-                artifacts[runtime] = [
-                    runtime.convert(layer_range) for layer_range in self._layer_ranges
-                ]
+                artifacts[runtime] = [runtime.convert(layers) for layers in self._ranges]
             except ConversionError as error:
                 if runtime.name == self._manifest.default_runtime:
                     raise InputError(
@@ -174,7 +159,7 @@ class ArtifactBuilder:
         errors = dict.fromkeys(self._kernel_names, 0.0)
         # The last sample of each stack has its longest texts.
         for sample in {sample.stack_index: sample for sample in self._baseline.samples}.values():
-            layer_ranges = [self._layer_ranges[index] for index in self._list_range_indices(sample)]
+            layer_ranges = [self._ranges[index] for index in self._list_range_indices(sample)]
             hidden_states = sample.hidden_states[-sample.lengths[-1] :]
             errors |= quantization.measure_quantization_errors(layer_ranges, hidden_states)
         return sorted(errors, key=lambda name: -errors[name])
@@ -186,8 +171,8 @@ class ArtifactBuilder:
             function = LayerFunction("", self._list_range_indices(sample))
             return runtime.compute_outputs(function, sample.hidden_states, sample.lengths)
 
-        runtime.load_weights({n: w for s in self._layer_ranges for n, w in s.get_weights().items()})
+        runtime.load_weights({n: w for s in self._ranges for n, w in s.get_weights().items()})
         return self._baseline.compute_cosine(run_layers)
 
     def _list_range_indices(self, sample: validation.LayerSample) -> list[int]:
-        return [i for i, s in enumerate(self._layer_ranges) if s.stack.index == sample.stack_index]
+        return [i for i, s in enumerate(self._ranges) if s.stack.index == sample.stack_index]

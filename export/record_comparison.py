@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_bert.inference.model_metadata import ModelMetadata, Record
 
@@ -71,7 +72,7 @@ def compare_records(
 def _measure_fields(
     metadata: ModelMetadata, expected: Sequence[Record], actual: Sequence[Record]
 ) -> Iterator[tuple[str, str, float]]:
-    """Yields a field, a metric and its value."""
+    """Yields a field, a metric and its value for the records `expected` and `actual`."""
     numeric_fields, discrete_fields = {}, {}
     for field, source in metadata.output_schema.items():
         columns = [[record[field] for record in records] for records in (expected, actual)]
@@ -139,13 +140,13 @@ def _compute_margins(reference: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.maximum(margins, crossings.max(axis=1))
 
 
-def _bound_margin(confidence: Any) -> Any:
+def _bound_margin(confidence: ArrayLike) -> np.ndarray:
     """Returns the least margin by which a choice with the probability `confidence` wins."""
-    return np.maximum(2 * confidence - 1, 0)
+    return np.maximum(2 * np.asarray(confidence) - 1, 0)
 
 
 def _measure_scalars(reference: np.ndarray, values: np.ndarray) -> Iterator[tuple[str, float]]:
-    """Compares `[1, rows]` values, such as those of a regression or a reranker."""
+    """Compares `[1, rows]` `values` with `reference`, as for a regression or a reranker."""
     spread = np.abs(reference - reference.mean()).mean()
     scale = max(spread, _MIN_RELATIVE_SPREAD * np.abs(reference).mean(), 1e-9)
     yield VALUE_METRIC, _compute_trimmed_mean(np.abs(values - reference)[0]) / scale
@@ -155,7 +156,7 @@ def _measure_scalars(reference: np.ndarray, values: np.ndarray) -> Iterator[tupl
 def _measure_vectors(
     field: str, reference: np.ndarray, values: np.ndarray
 ) -> Iterator[tuple[str, float]]:
-    """Compares `[rows, width]` values. An `embedding` is also used to rank the other rows."""
+    """Compares `[rows, width]` `values` with `reference`. An `embedding` also ranks the rows."""
     scale = max(np.linalg.norm(reference, axis=1).mean(), 1e-9)
     yield VALUE_METRIC, _compute_trimmed_mean(np.linalg.norm(values - reference, axis=1)) / scale
     if field == "embedding":
@@ -182,13 +183,13 @@ def _compute_reversed_gap(reference: np.ndarray, values: np.ndarray) -> float:
 def _measure_object_lists(
     expected: list[list[Any]], actual: list[list[Any]]
 ) -> Iterator[tuple[str, float]]:
-    """Compares lists of objects, such as entities, by their discrete values and confidence."""
-    margins, errors, object_count = [], [0.0], 0
+    """Compares the objects in `expected` and `actual` by their discrete values and confidence."""
+    margins, errors, object_count = list[float](), [0.0], 0
     for reference, values in zip(
         *(map(_index_objects, x) for x in (expected, actual)), strict=True
     ):
         confidences = reference | values
-        margins.append(sum(_bound_margin(confidences[k]) for k in reference.keys() ^ values.keys()))
+        margins.append(_bound_margin([confidences[k] for k in set(reference) ^ set(values)]).sum())
         errors += [abs(values[key] - reference[key]) for key in reference.keys() & values.keys()]
         object_count += len(reference) + len(values)
     # This is 1 - F1, with each object that only one side has weighted by its margin.
@@ -201,7 +202,7 @@ def _measure_object_lists(
 
 
 def _index_objects(items: list[Any], path: tuple[int, ...] = ()) -> dict[Any, float]:
-    """Maps each object's discrete values, and its rank in a nested list, to its confidence."""
+    """Maps the discrete values of each of `items`, and its nested `path`, to its confidence."""
     confidences: dict[Any, float] = {}
     for index, item in enumerate(items):
         if isinstance(item, list):
@@ -214,7 +215,7 @@ def _index_objects(items: list[Any], path: tuple[int, ...] = ()) -> dict[Any, fl
     return confidences
 
 
-def _compute_trimmed_mean(errors: Any) -> float:
-    """Returns the mean with the largest error as 0, since rounding can change any one row."""
-    errors = np.asarray(errors, np.float64)
-    return float((errors.sum() - errors.max()) / len(errors))
+def _compute_trimmed_mean(errors: ArrayLike) -> float:
+    """Returns the mean of `errors` with the largest as 0, since rounding can change any row."""
+    values = np.asarray(errors, np.float64)
+    return float((values.sum() - values.max()) / len(values))

@@ -5,10 +5,10 @@ That loads faster than `tf.saved_model.load`, and a call costs less.
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -61,31 +61,27 @@ class SavedModelRunner:
         self._callables: dict[tuple[object, ...], Callable[..., list[np.ndarray]]] = {}
         self._lock = threading.Lock()
 
-        session_config = tf.compat.v1.ConfigProto()
-        session_config.MergeFrom(config or tf.compat.v1.ConfigProto())
+        session_config = copy.deepcopy(config or tf.compat.v1.ConfigProto())
         session_config.intra_op_parallelism_threads = (
             session_config.intra_op_parallelism_threads or cpu_info.get_cpu_count()
         )
         loader = compat.create_saved_model_loader(directory)
         meta_graph = loader.get_meta_graph_def_from_tags(list(tags))
-        self._override = None
+        self._runtime = None
         if manifest := read_manifest(directory, meta_graph.graph_def):
-            selected_runtime = self._create_runtime(directory, manifest, runtime, session_config)
-            self._override = RuntimeOverride(meta_graph.graph_def, manifest, selected_runtime)
-            if selected_runtime and selected_runtime.owns_weights:
+            self._runtime = self._create_runtime(directory, manifest, runtime, session_config)
+            self._override = RuntimeOverride(meta_graph.graph_def, manifest, self._runtime)
+            if self._runtime and self._runtime.owns_weights:
                 _remove_layer_variables(meta_graph, manifest)
             disable_tensor_float_32()
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config)
         loader.load(self._session, list(tags))
         self._assign_variables(variable_overrides or {})
-        if self._override:
-            self._override.load(self._session)
+        if self._runtime:
+            self._runtime.load(self._session, self._override.function_names)
 
         # These are copies, since a part of a message would keep the whole graph in memory.
-        self.signatures = {
-            name: meta_graph_pb2.SignatureDef.FromString(signature.SerializeToString())
-            for name, signature in meta_graph.signature_def.items()
-        }
+        self.signatures = {name: copy.deepcopy(x) for name, x in meta_graph.signature_def.items()}
         self.metadata = None
         if "description" in getattr(self.signatures.get("describe"), "outputs", ()):
             outputs = self.run("describe", {"text": np.array([b""], object)})
@@ -126,8 +122,8 @@ class SavedModelRunner:
         """Releases the Session and the runtime."""
         self._callables.clear()
         self._session.close()
-        if self._override:
-            self._override.close()
+        if self._runtime:
+            self._runtime.close()
 
     def _create_runtime(
         self, directory: str, manifest: RuntimeManifest, name: str, config: tf.compat.v1.ConfigProto
@@ -174,8 +170,10 @@ class SavedModelRunner:
         return self._callables[key]
 
 
-def _remove_layer_variables(meta_graph: Any, manifest: RuntimeManifest) -> None:
-    """Keeps the signatures from passing on the handles of variables that a runtime has copied."""
+def _remove_layer_variables(
+    meta_graph: meta_graph_pb2.MetaGraphDef, manifest: RuntimeManifest
+) -> None:
+    """Stops the signatures of `meta_graph` from passing on the weights of `manifest`."""
     outputs = (
         x for signature in meta_graph.signature_def.values() for x in signature.outputs.values()
     )

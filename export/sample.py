@@ -120,9 +120,9 @@ def create_sample(rows: SampleRows | None) -> Sample:
 
 
 def _normalize_rows(rows: SampleRows) -> Iterator[list[str]]:
-    """Yields the truncated non-blank texts of each row that has any."""
+    """Yields the truncated non-blank texts of each of `rows` that has any."""
     for index, row in enumerate(rows.numpy() if hasattr(rows, "numpy") else rows):
-        values: Any = row if isinstance(row, tuple | list) and len(row) == 2 else [row]
+        values: list[Any] = list(row) if isinstance(row, tuple | list) and len(row) == 2 else [row]
         encoded = encode_text_batch(values, f"sample[{index}]")
         if texts := [x[:_MAX_TEXT_BYTES].decode(errors="ignore") for x in encoded if x.strip()]:
             yield texts
@@ -137,8 +137,8 @@ def _generate_built_in_rows() -> tuple[list[str], list[tuple[str, str]]]:
         return generator.choice(_FIELD_VALUES[field].split("|"))
 
     def generate_text() -> str:
-        parts = string.Formatter().parse(generator.choice(_TEXT_TEMPLATES))
-        return "".join(text + (draw_value(field) if field else "") for text, field, _, _ in parts)
+        tokens = string.Formatter().parse(generator.choice(_TEXT_TEMPLATES))
+        return "".join(text + (draw_value(field) if field else "") for text, field, _, _ in tokens)
 
     def generate_fact() -> list[str]:
         values = {field: draw_value(field) for field in _FIELD_VALUES}

@@ -7,7 +7,6 @@ import dataclasses
 import errno
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -32,7 +31,7 @@ def save(
     precision: str = "float32",
     sample: SampleRows | None = None,
     runtime: str = AUTO_RUNTIME,
-    input_signature: Any = None,
+    input_signature: sources.InputSignature = None,
 ) -> str:
     """Writes `directory/VERSION/`, a SavedModel from raw text to the model's outputs.
 
@@ -72,8 +71,8 @@ def save(
         files.temporary_directory(os.path.join(directory, "export")) as staging_directory,
     ):
         validator = _write_version(source, staging_directory, precision, rows, runtime)
-        # Grappler takes far longer than the few calls that follow. It changes only the rounding,
-        # which counts in bfloat16 alone.
+        # Each signature's function is still optimized when called, which saves a pass over the
+        # whole graph for it and for each loading step. bfloat16 must round as in TF Serving.
         config = tf.compat.v1.ConfigProto()
         config.graph_options.rewrite_options.disable_meta_optimizer = precision != "bfloat16"
         runner = SavedModelRunner(staging_directory, config=config, runtime=TENSORFLOW_RUNTIME)
@@ -110,7 +109,9 @@ def _translate_write_errors(directory: str) -> Iterator[None]:
         raise
 
 
-def _create_source(model: keras.Model, input_signature: Any) -> sources.ExportSource:
+def _create_source(
+    model: keras.Model, input_signature: sources.InputSignature
+) -> sources.ExportSource:
     if not isinstance(model, keras.Model):
         raise InputError(f"`model` must be a task or a Keras model, not a {type(model).__name__}.")
     if not isinstance(model, Task):
@@ -129,8 +130,8 @@ def _create_source(model: keras.Model, input_signature: Any) -> sources.ExportSo
     return sources.create_task_source(task)
 
 
-def _get_base_model(source: sources.ExportSource) -> dict[str, Any]:
-    """Returns the Hugging Face name and commit of the first encoder that has them."""
+def _get_base_model(source: sources.ExportSource) -> dict[str, str | None]:
+    """Returns the Hugging Face name and commit of the first encoder in `source` that has them."""
     for config in (encoder.config for encoder in source.encoders):
         if config.base_model_name:
             return {
@@ -167,11 +168,9 @@ def _write_version(
         manifest = dataclasses.replace(manifest, default_runtime=runtime)
         baseline = validation.Float32Baseline(source, sample.cosine_texts)
         artifact_builder = ArtifactBuilder(manifest, layer_ranges, baseline, validator)
-        artifacts = artifact_builder.build_artifacts(runtimes)
-        manifest = artifacts.manifest
-        metadata = dataclasses.replace(metadata, precision_metrics=artifacts.precision_metrics)
-        for name, content in artifacts.files.items():
-            layout.write_file(directory, name, content)
+        runtime_specs, metrics = artifact_builder.write_artifacts(directory, runtimes)
+        manifest = dataclasses.replace(manifest, runtimes=runtime_specs)
+        metadata = dataclasses.replace(metadata, precision_metrics=metrics)
 
     definitions["describe"] = signatures.create_describe_signature(metadata)
     functions["describe"] = signatures.trace_signature(definitions["describe"])

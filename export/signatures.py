@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
@@ -28,7 +27,7 @@ def create_describe_signature(metadata: ModelMetadata) -> Signature:
     )
 
 
-def trace_signature(signature: Signature) -> Any:
+def trace_signature(signature: Signature) -> tf.types.experimental.ConcreteFunction:
     """Returns the concrete function of `signature`, which first checks its inputs' shapes."""
     function, specs = signature.function, signature.input_specs
     if len(specs) > 1:
@@ -39,8 +38,8 @@ def trace_signature(signature: Signature) -> Any:
 def write_saved_model(
     directory: str,
     signatures: Mapping[str, Signature],
-    functions: Mapping[str, Any],
-    resources: Sequence[Any],
+    functions: Mapping[str, tf.types.experimental.ConcreteFunction],
+    resources: Sequence[tf.saved_model.experimental.TrackableResource],
 ) -> None:
     """Writes a SavedModel.
 
@@ -68,7 +67,7 @@ def write_saved_model(
 
 
 def write_warmup_requests(directory: str, signatures: Mapping[str, Signature]) -> None:
-    """Writes TF Serving's warm-up file, with a short and a longer request for each signature."""
+    """Writes a short and a longer warm-up request for each of `signatures` to `directory`."""
     path = os.path.join(directory, layout.WARMUP_FILE)
     gfile.makedirs(os.path.dirname(path))
     with tf.io.TFRecordWriter(path) as writer:
@@ -88,7 +87,7 @@ def write_warmup_requests(directory: str, signatures: Mapping[str, Signature]) -
 def _add_shape_check(
     function: Callable[..., Tensors], specs: Sequence[tf.TensorSpec]
 ) -> Callable[..., Tensors]:
-    """TF Serving does not compare a request with the signature, and ops would broadcast."""
+    """Makes `function` check its inputs, which TF Serving does not compare with `specs`."""
     # The inputs of `encode` share their length too.
     compare_shapes = all(s.shape == [None, None] and s.dtype == tf.int32 for s in specs)
     names = ", ".join(spec.name for spec in specs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from keras_bert.utils.errors import InputError
 
 _DEFAULT_INPUT_NAME, _DEFAULT_OUTPUT_NAME = "text", "output"
 
+type InputSignature = tf.TensorSpec | list[tf.TensorSpec] | dict[str, tf.TensorSpec] | None
+
 
 class ExportSource(NamedTuple):
     """A model to export.
@@ -34,7 +37,7 @@ class ExportSource(NamedTuple):
 
     metadata: ModelMetadata
     encoders: list[Encoder]
-    resources: list[Any]
+    resources: list[tf.saved_model.experimental.TrackableResource]
     get_signatures: Callable[[Sequence[LayerStackFn | None]], dict[str, Signature]]
     probe_signature: str
     reads_masks: bool = False
@@ -52,7 +55,7 @@ def create_task_source(task: Task) -> ExportSource:
     )
 
 
-def create_keras_source(model: keras.Model, input_signature: Any = None) -> ExportSource:
+def create_keras_source(model: keras.Model, input_signature: InputSignature = None) -> ExportSource:
     """Returns the `ExportSource` of a Keras model whose inputs include strings.
 
     Args:
@@ -92,9 +95,7 @@ def create_keras_source(model: keras.Model, input_signature: Any = None) -> Expo
             with override_layer_stacks(encoders, layer_stack_fns):
                 return call_model(*tensors)
 
-        def create_inputs(texts: Sequence[str]) -> Any:
-            return metadata.build_sample_inputs(DEFAULT_SIGNATURE, texts)
-
+        create_inputs = functools.partial(metadata.build_sample_inputs, DEFAULT_SIGNATURE)
         return {DEFAULT_SIGNATURE: Signature(function, specs, create_inputs)}
 
     metadata = ModelMetadata(
@@ -128,8 +129,8 @@ def create_keras_source(model: keras.Model, input_signature: Any = None) -> Expo
     return ExportSource(metadata, encoders, resources, get_signatures, DEFAULT_SIGNATURE)
 
 
-def _get_input_structure(model: keras.Model, input_signature: Any) -> Any:
-    """Returns the model's argument, with a named `TensorSpec` instead of each tensor."""
+def _get_input_structure(model: keras.Model, input_signature: InputSignature) -> InputSignature:
+    """Returns the argument of `model`, with a named `TensorSpec` instead of each tensor."""
     if input_signature is None:
         try:
             input_signature = model.inputs if isinstance(model, keras.Sequential) else model.input
@@ -138,7 +139,7 @@ def _get_input_structure(model: keras.Model, input_signature: Any) -> Any:
     if isinstance(input_signature, list) and len(input_signature) == 1:
         [input_signature] = input_signature
 
-    def create_spec(spec: Any, name: str | None) -> tf.TensorSpec:
+    def create_spec(spec: tf.TensorSpec | keras.KerasTensor, name: str | None) -> tf.TensorSpec:
         if name is None:
             raise InputError("Each `TensorSpec` in a list for `input_signature` needs a name.")
         return tf.TensorSpec([None, *spec.shape[1:]], spec.dtype, name)

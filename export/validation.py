@@ -57,14 +57,12 @@ class Float32Baseline:
         self.samples: list[LayerSample] = []
         stacks = [StatelessLayerStack(e.layer_stack, "float32") for e in source.encoders]
         recorders = [functools.partial(self._record_call, *item) for item in enumerate(stacks)]
-        signature = source.get_signatures(recorders)[source.probe_signature]
-        texts = sorted(texts, key=len)
-        for start in range(0, len(texts), _SAMPLE_BATCH_SIZE):
-            batch = texts[start : start + _SAMPLE_BATCH_SIZE]
-            _run_eagerly(signature, signature.create_sample_inputs(batch))
+        signatures, name = source.get_signatures(recorders), source.probe_signature
+        for batch in itertools.batched(sorted(texts, key=len), _SAMPLE_BATCH_SIZE):
+            _run_eagerly(signatures, name, signatures[name].create_sample_inputs(batch))
 
     def compute_cosine(self, run_layers: Callable[[LayerSample], np.ndarray]) -> float:
-        """Returns the mean cosine, given a function to a sample's `[tokens, hidden_size]`."""
+        """Returns the mean cosine of the `[tokens, hidden_size]` outputs of `run_layers`."""
         cosines = [
             (_compute_mean_vectors(run_layers(s), s.lengths) * s.expected_vectors).sum(axis=1)
             for s in self.samples
@@ -74,11 +72,8 @@ class Float32Baseline:
     def _record_call(
         self, index: int, stack: StatelessLayerStack, hidden_states: tf.Tensor, lengths: tf.Tensor
     ) -> tf.Tensor:
-        inputs, layer_bounds = (
-            tf.cast(hidden_states, tf.float32),
-            (0, stack.config.num_hidden_layers),
-        )
-        outputs = stack.apply_to_sequences(stack.weights, inputs, lengths, layer_bounds)
+        inputs, bounds = tf.cast(hidden_states, tf.float32), (0, stack.config.num_hidden_layers)
+        outputs = stack.apply_to_sequences(stack.weights, inputs, lengths, bounds)
         vectors = _compute_mean_vectors(outputs.numpy(), lengths.numpy())
         self.samples.append(LayerSample(index, inputs.numpy(), lengths.numpy(), vectors))
         return tf.cast(outputs, hidden_states.dtype)
@@ -105,8 +100,9 @@ class RecordValidator:
             for name in source.metadata.signatures
         }
         model_signatures = source.get_signatures([None] * len(source.encoders))
+        run_model = functools.partial(_run_eagerly, model_signatures)
         self._expected_records = {
-            name: self._compute_records(_bind_signatures(model_signatures), name, batches)
+            name: self._compute_records(run_model, name, batches)
             for name, batches in self._batches.items()
         }
         # One trace serves all runtimes. Loading the export for each would take much longer.
@@ -117,7 +113,7 @@ class RecordValidator:
         """Describes the worst difference beyond its limit when `runtime` runs the layers."""
         self._runtime = runtime
         try:
-            run = _bind_signatures(self._signatures)
+            run = functools.partial(_run_eagerly, self._signatures)
             return self._find_deviation(run, runtime.name, self._precision == "float32")
         finally:
             self._runtime = None
@@ -222,11 +218,8 @@ def _create_batches(
         yield metadata.build_sample_inputs(signature_name, texts, pairs)
 
 
-def _bind_signatures(signatures: Mapping[str, Signature]) -> RunSignature:
-    return lambda name, inputs: _run_eagerly(signatures[name], inputs)
-
-
-def _run_eagerly(signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
+def _run_eagerly(signatures: Mapping[str, Signature], name: str, inputs: Arrays) -> Arrays:
+    signature = signatures[name]
     tensors = (tf.constant(inputs[spec.name], spec.dtype) for spec in signature.input_specs)
     return {
         name: (tf.cast(output, tf.float32) if output.dtype.is_floating else output).numpy()

@@ -71,13 +71,13 @@ class TokenizedDataset:
     ) -> TokenizedDataset:
         """Concatenates the sequences and targets that `tokenize` gives for `examples`."""
         size = _TOKENIZATION_BATCH_SIZE
-        parts = (tokenize(examples[i : i + size]) for i in range(0, len(examples), size))
-        columns = zip(*((*sequences, targets) for sequences, targets in parts), strict=True)
+        batches = (tokenize(examples[i : i + size]) for i in range(0, len(examples), size))
+        columns = zip(*((*sequences, targets) for sequences, targets in batches), strict=True)
         ids, types, lengths, targets = map(np.concatenate, columns)
         return cls(ids, types, lengths.reshape(-1, sequences_per_item), targets, per_token)
 
     def get_targets(self, indices: np.ndarray | slice) -> np.ndarray:
-        """Returns rows of `targets` as a dense array."""
+        """Returns the rows `indices` of `targets` as a dense array."""
         rows = self.targets[indices]
         return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
@@ -133,7 +133,7 @@ class PackedBatchSampler:
                 self._layouts.insert(0, layout)
 
     def get_batch(self, step: int, shard: int = 0) -> dict[str, np.ndarray]:
-        """Returns the arrays of `create_packed_batch`, with `targets` and `target_weights`."""
+        """Returns the packed rows, `targets` and `target_weights` of one `shard` of `step`."""
         dataset, (epoch, index) = self.dataset, divmod(step, self.steps_per_epoch)
         step_items = self._get_epoch(epoch)[:, index]
         layout = next(x for x in self._layouts if self._sizes[step_items[0]] <= x.max_length)
@@ -160,7 +160,7 @@ class PackedBatchSampler:
         return batch | dataset.constants | {"targets": targets, "target_weights": weights}
 
     def _shuffle_epoch(self, epoch: int) -> np.ndarray:
-        """Returns the item of each `[stratum, step]`, longest stratum first, padded with -1."""
+        """Returns the items of `epoch` by `[stratum, step]`, longest first, padded with -1."""
         random = np.random.default_rng([self._seed, epoch])
         order = np.full(self._batch_size * self.steps_per_epoch, -1)
         order[: len(self._sizes)] = np.lexsort((random.random(len(self._sizes)), -self._sizes))
@@ -195,7 +195,7 @@ def create_packed_batch(
 
 
 def expand_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Returns the concatenation of `range(start, start + length)` for each start and length."""
+    """Concatenates `range(start, start + length)` for each of `starts` and `lengths`."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol, cast
 
 from keras_bert.utils.errors import InputError
@@ -23,10 +23,15 @@ class MissingCapabilityError(InputError, AttributeError):
 
 
 class _Metadata(Protocol):
+    @property
+    def settings(self) -> Mapping[str, object]: ...
+
     def check_capability(self, capability: str, feature: str) -> None: ...
 
 
-class _Model(Protocol):
+class DescribedModel(Protocol):
+    """A model with a `ModelMetadata`."""
+
     @property
     def metadata(self) -> _Metadata: ...
 
@@ -35,7 +40,7 @@ class _CapabilityMethod:
     def __init__(self, capability: str, method: Callable[..., object]) -> None:
         self._capability, self._method = capability, method
 
-    def __get__(self, model: _Model | None, model_class: type) -> Callable[..., object]:
+    def __get__(self, model: DescribedModel | None, model_class: type) -> Callable[..., object]:
         if model is not None:
             model.metadata.check_capability(self._capability, f"{self._method.__name__}()")
         return self._method.__get__(model, model_class)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert.inference.capabilities import EMBED, requires_capability
+from keras_bert.inference.capabilities import EMBED, DescribedModel, requires_capability
 from keras_bert.utils.errors import InputError
 
 TOKEN_ID_SIGNATURE = "embed_token_ids"
@@ -22,12 +22,12 @@ Vectors = np.ndarray | Sequence[Any]  # Rows of numbers, or records with an `emb
 
 
 def get_prompts(settings: Settings) -> dict[str, str]:
-    """Returns the prompts by name. As in sentence-transformers, `query` and `document` exist."""
+    """Returns the prompts in `settings` by name. `query` and `document` always exist."""
     return dict.fromkeys(_RETRIEVAL_PROMPT_NAMES, "") | dict(settings.get("prompts") or {})
 
 
 def get_prompt(settings: Settings, prompt_name: str | None = None) -> str:
-    """Returns the text of a prompt. None selects the default prompt, and "" no prompt."""
+    """Returns the text of `prompt_name`. None selects the default prompt, and "" no prompt."""
     if prompt_name is None:
         prompt_name = settings.get("default_prompt_name") or ""
     if prompt_name == "":
@@ -41,7 +41,7 @@ def get_prompt(settings: Settings, prompt_name: str | None = None) -> str:
 
 
 def get_prompt_signature(settings: Settings, prompt_name: str | None) -> str | None:
-    """Returns the signature that prepends a prompt, or None if the default signature does."""
+    """Returns the signature that prepends `prompt_name`, or None if the default one does."""
     prompt = get_prompt(settings, prompt_name)
     if prompt == get_prompt(settings):
         return None
@@ -99,7 +99,7 @@ class SimilarityMixin:
     """Adds `similarity` to a model whose `metadata` has the capability `EMBED`."""
 
     @requires_capability(EMBED)
-    def similarity(self: Any, first: Vectors, second: Vectors) -> np.ndarray:
+    def similarity(self: DescribedModel, first: Vectors, second: Vectors) -> np.ndarray:
         """Compares vectors by the model's similarity function. A distance is negated.
 
         Args:

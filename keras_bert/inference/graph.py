@@ -53,7 +53,7 @@ class Signature(NamedTuple):
 
 
 class _Task(Protocol):
-    """The part of `Task` that this module calls."""
+    """The members of `Task` that this module uses."""
 
     tokenizer: BaseTokenizer
     encoder: Encoder
@@ -122,7 +122,7 @@ class InferenceGraph:
         return {name: tf.gather(values, inverse_order) for name, values in outputs.items()}
 
     def run(self, signature_name: str, inputs: Arrays) -> Arrays:
-        """Runs one of `signatures` on arrays."""
+        """Runs the signature `signature_name` on the arrays `inputs`."""
         specs = self.signatures[signature_name].input_specs
         tensors = (tf.constant(inputs[spec.name], spec.dtype) for spec in specs)
         function = self.trace_signature(signature_name)
@@ -131,7 +131,7 @@ class InferenceGraph:
         return {name: values.numpy() for name, values in outputs.items()}
 
     def trace_signature(self, signature_name: str) -> Callable[..., Tensors]:
-        """Returns the concrete function of one of `signatures`, which is traced only once."""
+        """Returns the concrete function for `signature_name`, which is traced only once."""
         if signature_name not in self._traces:
             function, specs = self.signatures[signature_name][:2]
             traceable = tf.function(function, autograph=False)
@@ -142,8 +142,8 @@ class InferenceGraph:
         # A `layer_stack_fn` packs its own rows.
         pack = packing.concatenate_sequences if self.layer_stack_fn else packing.pack
 
-        def compute_outputs(part: Sequences, part_features: Tensors) -> tf.Tensor:
-            batch = pack(part) | part_features
+        def compute_outputs(micro_batch: Sequences, feature_rows: Tensors) -> tf.Tensor:
+            batch = pack(micro_batch) | feature_rows
             return self._task.compute_inference_outputs(batch, self.layer_stack_fn)
 
         metadata = self._task.metadata
@@ -198,7 +198,7 @@ def _trace_for_any_size(run_sequences: RunSequences) -> RunSequences:
     """Returns `run_sequences` as a graph function that a new batch size does not trace again."""
     function = tf.function(run_sequences, autograph=False)
 
-    def call_function(*arguments: Any) -> tf.Tensor:
+    def call_function(*arguments: Sequences | Tensors) -> tf.Tensor:
         if not tf.executing_eagerly():
             return function(*arguments)
         specs = tf.nest.map_structure(

@@ -15,16 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert.inference import embedding_options
-from keras_bert.inference.capabilities import (
-    ANSWER,
-    EMBED,
-    FILL_MASK,
-    MODEL_DESCRIPTIONS,
-    NAMED_INPUTS,
-    RERANK,
-    MissingCapabilityError,
-)
+from keras_bert.inference import capabilities, embedding_options
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.format_versions import FORMAT_VERSIONS, check_format_version
 
@@ -84,8 +75,8 @@ class ModelMetadata:
     capabilities: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        capabilities = frozenset(self.capabilities or self._derive_capabilities())
-        object.__setattr__(self, "capabilities", capabilities)
+        names = frozenset(self.capabilities or self._derive_capabilities())
+        object.__setattr__(self, "capabilities", names)
 
     def to_json(self) -> str:
         """Returns the JSON that an export stores."""
@@ -97,7 +88,7 @@ class ModelMetadata:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> ModelMetadata:
-        """Parses the output of `to_json`."""
+        """Parses `text`, the output of `to_json`."""
         values = json.loads(text)
         check_format_version("export", values.pop("format_version"), "This export")
         values["tasks"] = {name: cls(**fields) for name, fields in values.get("tasks", {}).items()}
@@ -164,7 +155,7 @@ class ModelMetadata:
                 _check_offsets(array, name, list(arrays.values()))
             arrays[name] = array
         if prompt_name is not None:
-            self.check_capability(EMBED, "`prompt_name`")
+            self.check_capability(capabilities.EMBED, "`prompt_name`")
             if suffix := embedding_options.get_prompt_signature(self.settings, prompt_name):
                 # In a multi-task model, a task's signatures start with the task's name.
                 signature = suffix if signature == DEFAULT_SIGNATURE else f"{signature}_{suffix}"
@@ -202,7 +193,7 @@ class ModelMetadata:
         With `truncate_dim`, each `embedding` keeps only that many leading dimensions.
         """
         if truncate_dim is not None:
-            self.check_capability(EMBED, "`truncate_dim`")
+            self.check_capability(capabilities.EMBED, "`truncate_dim`")
             embedding_options.check_truncate_dim(truncate_dim, outputs["embedding"].shape[1])
             outputs = {**outputs, "embedding": outputs["embedding"][:, :truncate_dim]}
         columns = [self._parse_field(field, outputs) for field in self.output_schema.values()]
@@ -230,7 +221,7 @@ class ModelMetadata:
         if task is not None:
             return self.select_task(task).infer(run, texts, pairs, truncate_dim, **inputs)
         if truncate_dim is not None:
-            self.check_capability(EMBED, "`truncate_dim`")
+            self.check_capability(capabilities.EMBED, "`truncate_dim`")
         signature, arrays = self.build_inputs(texts, pairs, **inputs)
         records = []
         for start in range(0, len(next(iter(arrays.values()))), _MAX_ROWS_PER_CALL):
@@ -242,9 +233,9 @@ class ModelMetadata:
     def check_capability(self, capability: str, feature: str) -> None:
         """Raises an `InputError` that names `feature` unless the model has `capability`."""
         if capability not in self.capabilities:
-            model = MODEL_DESCRIPTIONS.get(capability, f"the capability {capability}")
+            model = capabilities.MODEL_DESCRIPTIONS.get(capability, f"the capability {capability}")
             labels = f" with {len(self.labels)} labels" if self.labels else ""
-            raise MissingCapabilityError(
+            raise capabilities.MissingCapabilityError(
                 f"{feature} does not apply to the task {self.task}{labels}: it needs {model}."
             )
 
@@ -252,12 +243,13 @@ class ModelMetadata:
         """Returns the capabilities of an export that stores none."""
         is_custom = self.task == CUSTOM_TASK_NAME
         takes_pairs = ["text", "text_pair"] in self.signatures.values() and not self.input_schema
+        is_pair_scorer = takes_pairs and len(self.labels) == 1
         conditions = {
-            EMBED: isinstance(self.output_schema.get("embedding"), str),
-            RERANK: takes_pairs and len(self.labels) == 1 and "logits" in self.output_schema,
-            ANSWER: "answer" in self.output_schema and not is_custom,
-            FILL_MASK: "masks" in self.output_schema and not is_custom,
-            NAMED_INPUTS: is_custom,
+            capabilities.EMBED: isinstance(self.output_schema.get("embedding"), str),
+            capabilities.RERANK: is_pair_scorer and "logits" in self.output_schema,
+            capabilities.ANSWER: "answer" in self.output_schema and not is_custom,
+            capabilities.FILL_MASK: "masks" in self.output_schema and not is_custom,
+            capabilities.NAMED_INPUTS: is_custom,
         }
         return {capability for capability, is_met in conditions.items() if is_met}
 
@@ -313,7 +305,7 @@ def encode_utf8(text: str) -> bytes:
 
 
 def _encode_input(values: Any, name: str, input_type: dict[str, Any]) -> np.ndarray:
-    """Converts one input to an array of shape `[rows, *input_type["shape"]]`."""
+    """Converts `values` to an array of shape `[rows, *input_type["shape"]]`."""
     shape, is_text = input_type["shape"], input_type["dtype"] == "string"
     if is_text and not shape:
         return encode_text_batch(values, name)
@@ -341,7 +333,7 @@ def _encode_input(values: Any, name: str, input_type: dict[str, Any]) -> np.ndar
 
 
 def _check_offsets(spans: np.ndarray, name: str, text_columns: Sequence[np.ndarray]) -> None:
-    """Raises `InputError` unless each row's two spans are inside its first and its last text."""
+    """Raises `InputError` unless each row's two `spans` are in its first and its last text."""
     for index, row in enumerate(spans.tolist()):
         for (start, end), texts in zip(row, (text_columns[0], text_columns[-1]), strict=True):
             length = len(texts[index].decode(errors="replace"))
@@ -364,7 +356,7 @@ def _remove_padding(array: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def _zip_objects(keys: list[str], arrays: Sequence[np.ndarray]) -> list[Any]:
-    """Zips arrays of one shape into lists of objects, which are nested as that shape is."""
+    """Zips `arrays` of one shape into objects with `keys`, in lists nested as that shape is."""
     columns = [_to_python(array.ravel()) for array in arrays]
     objects = [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
     return np.array(objects, object).reshape(arrays[0].shape).tolist()

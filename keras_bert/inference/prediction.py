@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record
+from keras_bert.inference.model_metadata import Arrays, ModelMetadata, Record, Texts
 from keras_bert.utils.errors import InputError
 
 # Large enough to sort and pack well, and small enough for results to arrive steadily.
@@ -23,13 +23,13 @@ class Model(Protocol):
     @property
     def metadata(self) -> ModelMetadata: ...
 
-    def infer(self, texts: Any, pairs: Any = None, **inputs: Any) -> list[Record]: ...
+    def infer(self, texts: Texts, pairs: Any = None, **inputs: Any) -> list[Record]: ...
 
 
 class LocalModel(Model, Protocol):
     """A task or an export."""
 
-    def tokenize(self, texts: Any) -> Arrays: ...
+    def tokenize(self, texts: Texts) -> Arrays: ...
 
 
 def stream_predictions(
@@ -64,7 +64,7 @@ def _check_signature(metadata: ModelMetadata, location: str, names: list[str]) -
 def _create_batches(
     metadata: ModelMetadata, examples: Iterable[Any], batch_size: int
 ) -> Iterator[_Batch]:
-    """Groups consecutive examples that have the same inputs."""
+    """Groups up to `batch_size` consecutive `examples` that have the same inputs."""
     batch: _Batch = []
     character_count = 0
     for example in examples:

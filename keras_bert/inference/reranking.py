@@ -1,10 +1,8 @@
 """Orders texts by a cross-encoder's score. This module does not import TensorFlow."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from keras_bert.inference.capabilities import RERANK, requires_capability
-from keras_bert.inference.model_metadata import ModelMetadata, Record, Texts, encode_text_batch
+from keras_bert.inference.model_metadata import Record, Texts, encode_text_batch
+from keras_bert.inference.prediction import Model
 from keras_bert.utils.errors import InputError
 
 
@@ -13,7 +11,7 @@ class RerankMixin:
 
     @requires_capability(RERANK)
     def rerank(
-        self: Any, query: str, texts: Texts, top_k: int | None = None, raw_scores: bool = False
+        self: Model, query: str, texts: Texts, top_k: int | None = None, raw_scores: bool = False
     ) -> list[Record]:
         """Orders `texts` by their relevance to `query`.
 
@@ -31,21 +29,9 @@ class RerankMixin:
         if top_k is not None and top_k < 1:
             raise InputError(f"`top_k` must be at least 1; received {top_k}.")
         pairs = encode_text_batch(texts, "texts")
-        return rank_records(self.infer([query] * len(pairs), pairs), top_k, raw_scores)
-
-
-def check_reranker(metadata: ModelMetadata) -> None:
-    """Raises `InputError` unless `metadata` describes a classifier with one output."""
-    metadata.check_capability(RERANK, "Reranking")
-
-
-def rank_records(
-    records: Sequence[Record], top_k: int | None = None, raw_scores: bool = False
-) -> list[Record]:
-    """Converts a cross-encoder's `records` to the result of `rerank`. Ties keep their order."""
-    results = [
-        {"index": i, "score": r["logits"][0] if raw_scores else next(iter(r["scores"].values()))}
-        for i, r in enumerate(records)
-    ]
-    # A sigmoid saturates in float32, so the logit determines the order.
-    return sorted(results, key=lambda result: -records[result["index"]]["logits"][0])[:top_k]
+        records = self.infer([query] * len(pairs), pairs)
+        logits = [record["logits"][0] for record in records]
+        scores = logits if raw_scores else [next(iter(r["scores"].values())) for r in records]
+        # A sigmoid saturates in float32, so the logit determines the order. Ties keep theirs.
+        order = sorted(range(len(records)), key=lambda index: -logits[index])
+        return [{"index": index, "score": scores[index]} for index in order[:top_k]]

@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from keras_bert.data import ids
 from keras_bert.inference.model_metadata import Record
 from keras_bert.utils import files, paths
 from keras_bert.utils.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 VECTOR_FIELD = "embedding"
 
@@ -45,7 +48,9 @@ class RecordWriter:
         self._file_options = (_CONTENT_TYPE, overwrite, input_paths)
         files.check_output_file(path, *self._file_options)
 
-    def write_records(self, records: Iterable[Record], id_type: Any = None) -> None:
+    def write_records(
+        self, records: Iterable[Record], id_type: pa.DataType | str | None = None
+    ) -> None:
         """Writes `records`, which all have the same fields. A `.npy` file has their `embedding`.
 
         Args:
@@ -73,7 +78,7 @@ def convert_record_to_json(record: Record) -> Record:
 
 
 @contextlib.contextmanager
-def _open_seekable(path: str) -> Iterator[Any]:
+def _open_seekable(path: str) -> Iterator[IO[bytes]]:
     """Opens `path` for writing. A file in a bucket is written locally first, and then copied."""
     if not paths.is_remote(path):
         with open(path, "wb") as file:
@@ -85,7 +90,7 @@ def _open_seekable(path: str) -> Iterator[Any]:
         paths.gfile.copy(local_file.name, path, overwrite=True)
 
 
-def _write_npy(file: Any, records: Iterable[Record]) -> None:
+def _write_npy(file: IO[bytes], records: Iterable[Record]) -> None:
     def write_header(shape: tuple[int, int]) -> None:
         file.seek(0)
         header = {"descr": "<f4", "fortran_order": False, "shape": shape}
@@ -102,11 +107,13 @@ def _write_npy(file: Any, records: Iterable[Record]) -> None:
     write_header((row_count, vector_size))
 
 
-def _write_parquet(file: Any, records: Iterable[Record], id_type: Any) -> None:
+def _write_parquet(
+    file: IO[bytes], records: Iterable[Record], id_type: pa.DataType | str | None
+) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def convert_batch(batch: tuple[Record, ...]) -> Any:
+    def convert_batch(batch: tuple[Record, ...]) -> pa.Table:
         if id_type is None:
             return pa.Table.from_pylist(list(batch))
         table = pa.Table.from_pylist([record | {"id": None} for record in batch])
@@ -129,7 +136,7 @@ def _write_parquet(file: Any, records: Iterable[Record], id_type: Any) -> None:
             writer.write_table(table.cast(schema))
 
 
-def _create_id_column(values: list[Any], id_type: Any) -> Any:
+def _create_id_column(values: list[Any], id_type: pa.DataType | str) -> pa.Array:
     import pyarrow as pa
 
     if id_type == "string":  # JSON's ids of mixed types, or of a type that Parquet lacks.
@@ -146,13 +153,13 @@ def _create_id_column(values: list[Any], id_type: Any) -> Any:
         ) from error
 
 
-def _contains_null_type(data_type: Any) -> bool:
+def _contains_null_type(data_type: pa.DataType) -> bool:
     children = (data_type.field(index).type for index in range(data_type.num_fields))
     return str(data_type) == "null" or any(map(_contains_null_type, children))
 
 
-def _narrow_floats(data_type: Any) -> Any:
-    """Replaces float64 by float32, in which the model computed the values."""
+def _narrow_floats(data_type: pa.DataType) -> pa.DataType:
+    """Replaces float64 in `data_type` by float32, in which the model computed the values."""
     import pyarrow as pa
 
     if pa.types.is_list(data_type):

@@ -1,4 +1,9 @@
-"""Packs several sequences into each row, so that the encoder computes little padding."""
+"""Packs several sequences into each row, so that the encoder computes little padding.
+
+First fit runs in the graph, as TF Serving requires, and also lays out the training batches. It is
+40 or more times slower than host code, so the runtimes assign rows in Python: `cpu_executor` to
+balance its workers, and `xla` to fill static shapes.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,9 +41,8 @@ def assign_first_fit_offsets(lengths: tf.Tensor, row_length: tf.Tensor | int) ->
         return index + 1, row_sizes, tf.where(indices == index, offset, offsets)
 
     initial_state = (0, tf.zeros_like(lengths), tf.zeros_like(lengths))
-    return tf.while_loop(lambda index, *_: index < tf.size(lengths), assign_offset, initial_state)[
-        2
-    ]
+    *_, offsets = tf.while_loop(lambda i, *_: i < tf.size(lengths), assign_offset, initial_state)
+    return offsets
 
 
 def pack(sequences: Sequences, row_length: tf.Tensor | int | None = None) -> Batch:
@@ -88,12 +92,12 @@ def concatenate_sequences(sequences: Sequences) -> Batch:
 
 
 def map_micro_batches(
-    compute: Callable[..., Any],
+    compute: Callable[..., tf.Tensor | Batch],
     sequences: Sequences,
     features: Batch | None = None,
     output_names: Sequence[str] = (),
     token_count: int = TOKENS_PER_MICRO_BATCH,
-) -> Any:
+) -> tf.Tensor | Batch:
     """Applies `compute` to a bounded number of tokens at a time, which bounds memory.
 
     Args:
@@ -114,7 +118,7 @@ def map_micro_batches(
     # Equal sizes avoid a small, inefficient last micro-batch.
     target_size = bounds[-1] // tf.maximum(bounds[-1] // token_budget, 1) + 1
 
-    def compute_rows(start: tf.Tensor, stop: tf.Tensor) -> Any:
+    def compute_rows(start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor | Batch:
         tokens = slice(bounds[start], bounds[stop])
         micro_batch = Sequences(
             sequences.ids[tokens], sequences.types[tokens], sequences.lengths[start:stop]

@@ -42,8 +42,8 @@ class RowSpec:
         if counts[0] == row_length:  # One text masks nothing, which saves the NumPy calls.
             bias = np.zeros((1, 1, row_length, row_length), np.float32)
         else:
-            segment_ids = np.repeat(np.array([*range(1, len(counts)), 0], np.int32), counts)
-            is_visible = compute_visibility(segment_ids[None, None, :, None], segment_ids)
+            sequence_ids = np.repeat(np.array([*range(1, len(counts)), 0], np.int32), counts)
+            is_visible = compute_visibility(sequence_ids[None, None, :, None], sequence_ids)
             bias = ~is_visible * np.float32(MASK_VALUE)
         inputs: dict[str, np.ndarray] = {"attention_bias": bias}
         offsets = np.array([0, *itertools.accumulate(lengths)], np.int32)

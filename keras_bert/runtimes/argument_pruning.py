@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import bisect
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
+
+_Functions = dict[str, FunctionDef]
 
 
 def remove_arguments(
@@ -30,7 +33,9 @@ def remove_arguments(
             _prune_call(node, handle_names, unvisited)
 
 
-def _prune_call(node: Any, names: Collection[str], unvisited: dict[str, Any]) -> list[int]:
+def _prune_call(
+    node: tf.compat.v1.NodeDef, names: Collection[str], unvisited: _Functions
+) -> list[int]:
     """Removes the inputs `names` from a call, `If` or `While`; returns their argument indices."""
     input_indices = [index for index, name in enumerate(node.input) if name in names]
     if not input_indices:
@@ -54,7 +59,7 @@ def _prune_call(node: Any, names: Collection[str], unvisited: dict[str, Any]) ->
     return indices
 
 
-def _prune_function(function: Any, indices: Sequence[int], unvisited: dict[str, Any]) -> None:
+def _prune_function(function: FunctionDef, indices: Sequence[int], unvisited: _Functions) -> None:
     signature = function.signature
     names = {signature.input_arg[index].name for index in indices}
     _delete_items(signature.input_arg, indices)
@@ -71,7 +76,9 @@ def _prune_function(function: Any, indices: Sequence[int], unvisited: dict[str, 
             _renumber_outputs(function, node.name, removed)
 
 
-def _renumber_outputs(function: Any, node_name: str, removed_indices: Sequence[int]) -> None:
+def _renumber_outputs(
+    function: FunctionDef, node_name: str, removed_indices: Sequence[int]
+) -> None:
     def rename(tensor_name: str) -> str:
         if not (match := re.fullmatch(f"({re.escape(node_name)}:output:)([0-9]+)", tensor_name)):
             return tensor_name
@@ -82,7 +89,7 @@ def _renumber_outputs(function: Any, node_name: str, removed_indices: Sequence[i
     function.ret.update({key: rename(name) for key, name in function.ret.items()})
 
 
-def _delete_items(items: Any, indices: Iterable[int]) -> None:
+def _delete_items(items: MutableSequence[object], indices: Iterable[int]) -> None:
     for index in sorted(indices, reverse=True):
         del items[index : index + 1]
 

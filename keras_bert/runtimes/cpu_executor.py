@@ -67,15 +67,15 @@ class ParallelExecutor:
         # A last round of few rows is faster with intra-op parallelism, one row after another.
         while 0 < len(rows) % worker_count <= min(worker_count, self._threads_per_row) // 2:
             run_row(rows.popleft(), True)
-        helper_count = min(worker_count, len(rows)) - 1
-        helpers = [self._pool.submit(run_remaining_rows) for _ in range(helper_count)]
+        job_count = min(worker_count, len(rows)) - 1
+        jobs = [self._pool.submit(run_remaining_rows) for _ in range(job_count)]
         try:
             run_remaining_rows()
         finally:
             rows.clear()
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            for job in jobs:
+                if not job.cancel():
+                    job.result()
 
 
 def partition_sequences(
@@ -97,6 +97,6 @@ def partition_sequences(
     row_count = min(row_count, len(indices), max(token_count // _MIN_ROW_LENGTH, 1))
     rows: list[tuple[int, list[int]]] = [(0, []) for _ in range(row_count)]
     for index in indices:
-        size, members = rows[0]
-        heapq.heapreplace(rows, (size + lengths[index], [*members, index]))
-    return [members for _, members in sorted(rows, reverse=True)]
+        size, row = rows[0]
+        heapq.heapreplace(rows, (size + lengths[index], [*row, index]))
+    return [row for _, row in sorted(rows, reverse=True)]

@@ -124,7 +124,7 @@ class LayerRange:
         ]
 
     def build_row_graph(self, fused_layer_norm: bool = False) -> tf.compat.v1.GraphDef:
-        """Returns the graph for one row of any length, with the inputs of `get_input_specs`."""
+        """Returns the graph for one row. `fused_layer_norm` selects TensorFlow's fused op."""
         create_context = self.stack.layer_stack.create_row_context
         return self._build_graph(
             self.get_input_specs(), lambda inputs: create_context(inputs, fused_layer_norm)

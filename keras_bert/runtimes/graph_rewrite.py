@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
 
 from keras_bert.runtimes import layout, micro_batch_hook
 from keras_bert.runtimes.base import InferenceRuntime
@@ -17,12 +17,15 @@ from keras_bert.utils.errors import InputError
 class RuntimeOverride:
     """Makes the layer functions of `graph_def` call a runtime and the micro-batch hook.
 
-    Create it before the graph is imported, and call `load` after the variables are restored.
+    Create it before the graph is imported, and keep it for as long as the graph runs.
 
     Args:
         graph_def: The SavedModel's graph, which is modified.
         manifest: The export's manifest.
         runtime: The runtime, or None to keep the layers in the graph.
+
+    Attributes:
+        function_names: The argument of that name for `InferenceRuntime.load`.
     """
 
     def __init__(
@@ -31,8 +34,8 @@ class RuntimeOverride:
         manifest: RuntimeManifest,
         runtime: InferenceRuntime | None,
     ) -> None:
-        self._library, self._runtime = graph_def.library, runtime
-        self._function_names: dict[str, str] = {}
+        self._library = graph_def.library
+        self.function_names: dict[str, str] = {}
         # TensorFlow keeps a `numpy_function` callback for as long as the graph that traced it.
         self._callback_graph = tf.Graph()
         with self._callback_graph.as_default():
@@ -50,17 +53,7 @@ class RuntimeOverride:
             self._set_micro_batch_size(runtime.tokens_per_micro_batch)
         del self._library  # It would keep the whole graph in memory.
 
-    def load(self, session: tf.compat.v1.Session) -> None:
-        """Loads the runtime from the variables of `session`."""
-        if self._runtime:
-            self._runtime.load(session, self._function_names)
-
-    def close(self) -> None:
-        """Releases the runtime."""
-        if self._runtime:
-            self._runtime.close()
-
-    def _find_function(self, name: str) -> Any:
+    def _find_function(self, name: str) -> FunctionDef:
         for function_def in self._library.function:
             if re.fullmatch(f"__inference_{name}_[0-9]+", function_def.signature.name):
                 return function_def
@@ -69,7 +62,9 @@ class RuntimeOverride:
     def _replace_function(
         self, function: LayerFunction, runtime: InferenceRuntime, hidden_size: int
     ) -> None:
-        def run_runtime(hidden_states: tf.Tensor, lengths: tf.Tensor, *handles: tf.Tensor) -> Any:
+        def run_runtime(
+            hidden_states: tf.Tensor, lengths: tf.Tensor, *handles: tf.Tensor
+        ) -> tf.Tensor:
             variable_handles = dict(zip(function.variable_names, handles, strict=False))
             return runtime.run(function, hidden_states, lengths, variable_handles)
 
@@ -82,7 +77,7 @@ class RuntimeOverride:
         )
         replacement.add_to_graph(self._callback_graph)
         function_def.CopyFrom(replacement.function_def)
-        function_def.signature.name = self._function_names[function.name] = name
+        function_def.signature.name = self.function_names[function.name] = name
 
     def _set_micro_batch_size(self, token_count: int) -> None:
         for function_def in self._library.function:
@@ -91,8 +86,8 @@ class RuntimeOverride:
                     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(token_count, tf.int32))
 
 
-def _insert_hook(function_def: Any) -> None:
-    """Passes `lengths`, on which all layers depend, through a call of the micro-batch hook."""
+def _insert_hook(function_def: FunctionDef) -> None:
+    """Passes the `lengths` of `function_def`, on which all layers depend, through the hook."""
     lengths_name = function_def.signature.input_arg[1].name
     for node in function_def.node_def:
         node.input[:] = ["hook:output:0" if name == lengths_name else name for name in node.input]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -29,9 +29,9 @@ class LayerCall(NamedTuple):
 
 
 class _TracedCall(NamedTuple):
-    function: Any
+    function: tf.types.experimental.ConcreteFunction
     name: str
-    fallback: Any = None
+    fallback: tf.types.experimental.ConcreteFunction = None
     fallback_name: str | None = None
 
 
@@ -121,7 +121,9 @@ class EncoderGraphBuilder:
     def _trace_call(self, call: LayerCall) -> _TracedCall:
         stack = self._stacks[call.stack_index]
 
-        def trace_function(name: str, compute_outputs: Any) -> Any:
+        def trace_function(
+            name: str, compute_outputs: LayerStackFn
+        ) -> tf.types.experimental.ConcreteFunction:
             def function(hidden_states: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
                 return compute_outputs(hidden_states, lengths)
 

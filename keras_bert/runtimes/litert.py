@@ -13,7 +13,7 @@ import os
 import queue
 import tempfile
 from collections.abc import Collection, Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +24,9 @@ from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
 from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 from keras_bert.utils.errors import get_first_line
+
+if TYPE_CHECKING:
+    from ai_edge_litert import environment
 
 _BUFFER_ALIGNMENT = 64
 
@@ -44,16 +47,12 @@ class LiteRTRuntime(RowRuntime):
         except Exception as error:  # The converter has no public exception class.
             raise ConversionError(get_first_line(error)) from error
 
-    def load_layer_range(
-        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
-    ) -> RowModel:
+    def load_model(self, spec: LayerRangeSpec, artifact: bytes, weights: Weights) -> RowModel:
         # No other process can open these files, and none is modified after it is mapped.
         with tempfile.TemporaryDirectory(prefix="keras_bert_") as directory:
             model_path, cache_path = (os.path.join(directory, n) for n in ("model", "kernels"))
             with open(model_path, "wb") as file:
-                write_model(
-                    file, artifact, layer_range.kernel_names, weights, self.int8_kernel_names
-                )
+                write_model(file, artifact, spec.kernel_names, weights, self.int8_kernel_names)
             # This writes the packed kernels. The later models never read the unpacked ones.
             _CompiledRowModel(model_path, cache_path, 1)
             create_pool = functools.partial(_create_pool, model_path, cache_path)
@@ -65,9 +64,7 @@ class LiteRTRuntime(RowRuntime):
             pool = pools[multithreaded]
             model = pool.get()
             try:
-                return model.run(
-                    inputs, len(inputs[-1 if layer_range.row_spec.get("cls_only") else 0])
-                )
+                return model.run(inputs, len(inputs[-1 if spec.row_spec.get("cls_only") else 0]))
             finally:
                 pool.put(model)
 
@@ -75,7 +72,7 @@ class LiteRTRuntime(RowRuntime):
 
 
 def convert_to_weightless_tflite(layer_range: LayerRange) -> bytes:
-    """Returns a TFLite model whose inputs are the row's, then each kernel as `[units, inputs]`."""
+    """Converts `layer_range` to a model of a row's inputs, then its `[units, inputs]` kernels."""
     input_specs, kernel_names = layer_range.get_input_specs(), layer_range.spec.kernel_names
     input_names, weights = [spec.name for spec in input_specs], layer_range.get_weights()
 
@@ -184,7 +181,7 @@ def _create_pool(
 
 
 @functools.cache
-def _get_environment() -> Any:
+def _get_environment() -> environment.Environment:
     from ai_edge_litert import environment
 
     options = environment.EnvironmentOptions(min_logger_severity=environment.LogSeverity.ERROR)

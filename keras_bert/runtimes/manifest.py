@@ -161,7 +161,7 @@ def read_manifest(directory: str, graph_def: tf.compat.v1.GraphDef) -> RuntimeMa
 def _derive_legacy_manifest(
     metadata: dict[str, Any], graph_def: tf.compat.v1.GraphDef, runtime_name: str
 ) -> RuntimeManifest:
-    """Release 0.1 had only BERT's layers, in which exactly the matrices are kernels."""
+    """Describes a 0.1 `graph_def`. It has BERT's layers, whose matrices are all kernels."""
     shapes = {
         node.name: [dimension.size for dimension in node.attr["shape"].shape.dim]
         for node in graph_def.node

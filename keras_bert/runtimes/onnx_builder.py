@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import onnx
 import tensorflow as tf
 from onnx import helper, numpy_helper
@@ -24,12 +25,12 @@ class GraphBuilder:
         self._prefix = prefix
 
     def add_node(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        """Adds a node with one output, and returns that output."""
+        """Adds a node of `op_type` on `inputs`, and returns its one `output`."""
         output = output or f"{self._prefix}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
         return output
 
-    def add_constant(self, value: Any, dtype: Any = None) -> str:
+    def add_constant(self, value: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> str:
         """Adds the constant `value`, and returns it."""
         return self.add_node("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 

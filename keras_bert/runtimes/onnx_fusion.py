@@ -55,11 +55,11 @@ def add_fused_node(builder: GraphBuilder, tensor: tf.Tensor, config: EncoderConf
 def _add_row_attention(
     builder: GraphBuilder, projections: str, bias: str, output: str, attributes: dict[str, Any]
 ) -> None:
-    """Adds attention on `[tokens, 3 * heads * head_size]`, whose heads the op splits and merges."""
+    """Adds attention on `[tokens, 3 * heads * head_size]` `projections`, with all heads merged."""
     batch_axis = builder.add_constant([0], np.int64)
-    parts = [f"{output}_{name}" for name in ("query", "key", "value")]
-    builder.add_split(builder.add_node("Unsqueeze", projections, batch_axis), 2, parts)
-    outputs = builder.add_node("Attention", *parts, bias, **attributes)
+    factors = [f"{output}_{name}" for name in ("query", "key", "value")]
+    builder.add_split(builder.add_node("Unsqueeze", projections, batch_axis), 2, factors)
+    outputs = builder.add_node("Attention", *factors, bias, **attributes)
     builder.add_node("Squeeze", outputs, batch_axis, output=output)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
 
 if TYPE_CHECKING:
     import onnx
+    import onnxruntime  # type: ignore[import-untyped,unused-ignore]
 
 _ERROR_SEVERITY = 3
 
@@ -40,9 +41,7 @@ class OnnxRuntime(RowRuntime):
         )
         return model.SerializeToString()
 
-    def load_layer_range(
-        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
-    ) -> RowModel:
+    def load_model(self, spec: LayerRangeSpec, artifact: bytes, weights: Weights) -> RowModel:
         import onnx
 
         from keras_bert.runtimes.onnx_quantization import quantize_model
@@ -62,7 +61,7 @@ class OnnxRuntime(RowRuntime):
 
 
 def _declare_weights(model: onnx.ModelProto, weights: Weights, input_count: int) -> None:
-    """Replaces the weight inputs with initializers whose data `_create_session` supplies."""
+    """Replaces the inputs of `model` after `input_count` with external initializers."""
     import onnx
 
     del model.graph.input[input_count:]
@@ -76,7 +75,9 @@ def _declare_weights(model: onnx.ModelProto, weights: Weights, input_count: int)
         initializer.external_data.add(key="location", value=name)
 
 
-def _create_session(model: onnx.ModelProto, weights: Weights, thread_count: int) -> Any:
+def _create_session(
+    model: onnx.ModelProto, weights: Weights, thread_count: int
+) -> onnxruntime.InferenceSession:
     # Unless this is set first, the library sends usage events to Microsoft.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime  # type: ignore[import-untyped,unused-ignore]

@@ -70,7 +70,7 @@ def select_cpu_runtime(manifest: RuntimeManifest) -> type[RowRuntime]:
 
 
 def _rank_runtimes(manifest: RuntimeManifest) -> list[str]:
-    """Returns the runtimes that `auto` prefers on this machine, fastest first."""
+    """Returns the runtimes that `auto` prefers for `manifest` on this machine, fastest first."""
     is_int8 = manifest.precision == "int8"
     if not is_int8 and tf.config.get_visible_devices("GPU"):
         return ["xla"]

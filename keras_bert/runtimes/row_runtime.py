@@ -61,39 +61,31 @@ class RowRuntime(InferenceRuntime):
         # Attention's share of the time grows with the row length, relative to the hidden size.
         self.row_length = min(max(self.manifest.layer_ranges[0].hidden_size // 4, 64), 128)
         self._executor = ParallelExecutor(self.worker_count, self.threads_per_row)
-        self._row_specs = [
-            RowSpec(**layer_range.row_spec) for layer_range in self.manifest.layer_ranges
-        ]
+        self._row_specs = [RowSpec(**spec.row_spec) for spec in self.manifest.layer_ranges]
         self._models: list[RowModel] = []
 
     @abc.abstractmethod
-    def load_layer_range(
-        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
-    ) -> RowModel:
-        """Returns the thread-safe model of `layer_range`. It may pop `weights` to free them."""
+    def load_model(self, spec: LayerRangeSpec, artifact: bytes, weights: Weights) -> RowModel:
+        """Returns the thread-safe model of `spec`. It may pop `weights` to free them."""
 
     def count_padding(self, token_count: int, multithreaded: bool) -> int:
-        """Returns the number of padding tokens to append to a row."""
+        """Returns the number of padding tokens to append to a row of `token_count` tokens."""
         return 0
 
     def load(self, session: tf.compat.v1.Session, function_names: Mapping[str, str]) -> None:
-        names = {
-            w.variable_name
-            for layer_range in self.manifest.layer_ranges
-            for w in layer_range.weights
-        }
+        names = {w.variable_name for spec in self.manifest.layer_ranges for w in spec.weights}
         self.load_weights(_read_variables(session, sorted(names), destroy=self.owns_weights))
 
     def load_weights(self, weights: Weights) -> None:
         """Builds the models from `weights`, which are keyed by variable name, and empties it."""
         layer_ranges = self.manifest.layer_ranges
         use_counts = collections.Counter(w.variable_name for s in layer_ranges for w in s.weights)
-        for layer_range, artifact in zip(layer_ranges, self.artifacts, strict=True):
-            layer_range_weights = {}
-            for name in (weight.variable_name for weight in layer_range.weights):
+        for spec, artifact in zip(layer_ranges, self.artifacts, strict=True):
+            model_weights = {}
+            for name in (weight.variable_name for weight in spec.weights):
                 use_counts[name] -= 1
-                layer_range_weights[name] = weights[name] if use_counts[name] else weights.pop(name)
-            self._models.append(self.load_layer_range(layer_range, artifact, layer_range_weights))
+                model_weights[name] = weights[name] if use_counts[name] else weights.pop(name)
+            self._models.append(self.load_model(spec, artifact, model_weights))
 
     def run(
         self,
@@ -109,7 +101,7 @@ class RowRuntime(InferenceRuntime):
     def compute_outputs(
         self, function: LayerFunction, hidden_states: np.ndarray, lengths: np.ndarray
     ) -> np.ndarray:
-        """Returns the result that `run` describes, for arrays."""
+        """Returns the result of `run` for the arrays `hidden_states` and `lengths`."""
         micro_batch_hook.call_hook(len(hidden_states))
         counts = lengths.tolist()
         bounds = itertools.pairwise(itertools.accumulate(counts, initial=0))
@@ -119,12 +111,10 @@ class RowRuntime(InferenceRuntime):
 
         def run_row(sequence_indices: list[int], multithreaded: bool) -> None:
             row_lengths = [counts[index] for index in sequence_indices]
-            parts = [hidden_states[spans[index]] for index in sequence_indices]
+            sequences = [hidden_states[spans[index]] for index in sequence_indices]
             if padding_count := self.count_padding(sum(row_lengths), multithreaded):
-                parts.append(parts[0][:1].repeat(padding_count, axis=0))
-            row = self._run_layer_ranges(
-                function, np.concatenate(parts), row_lengths, multithreaded
-            )
+                sequences.append(sequences[0][:1].repeat(padding_count, axis=0))
+            row = self._run_models(function, np.concatenate(sequences), row_lengths, multithreaded)
             if function.cls_only:
                 outputs[sequence_indices] = row
                 return
@@ -138,7 +128,7 @@ class RowRuntime(InferenceRuntime):
         self._models.clear()
         self._executor.close()
 
-    def _run_layer_ranges(
+    def _run_models(
         self, function: LayerFunction, row: np.ndarray, lengths: list[int], multithreaded: bool
     ) -> np.ndarray:
         for index in function.range_indices:

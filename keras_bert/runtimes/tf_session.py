@@ -46,9 +46,7 @@ class SessionRuntime(RowRuntime):
             )
         super().load_weights(weights)
 
-    def load_layer_range(
-        self, layer_range: LayerRangeSpec, artifact: bytes, weights: Weights
-    ) -> RowModel:
+    def load_model(self, spec: LayerRangeSpec, artifact: bytes, weights: Weights) -> RowModel:
         graph_def = tf.compat.v1.GraphDef.FromString(artifact)
         placeholders = [node.name for node in graph_def.node if node.op == "Placeholder"]
         feeds = [f"{name}:0" for name in placeholders if name not in weights]
@@ -58,7 +56,7 @@ class SessionRuntime(RowRuntime):
         _cache_packed_kernels(graph_def)
         run_multithreaded = _create_callable(graph_def, feeds, weights, self.threads_per_row)
         run_single_threaded = _create_callable(graph_def, feeds, weights, thread_count=1)
-        kernel_size = max((weights[name].size for name in layer_range.kernel_names), default=0)
+        kernel_size = max((weights[name].size for name in spec.kernel_names), default=0)
 
         def run_row(inputs: Sequence[np.ndarray], multithreaded: bool) -> np.ndarray:
             if multithreaded and len(inputs[0]) * kernel_size >= _MIN_MULTITHREADED_PRODUCT_SIZE:
@@ -69,7 +67,7 @@ class SessionRuntime(RowRuntime):
 
 
 def _cache_packed_kernels(graph_def: tf.compat.v1.GraphDef) -> None:
-    """Makes oneDNN keep each kernel in its blocked layout, as it does for constants."""
+    """Makes oneDNN keep each kernel of `graph_def` in its blocked layout, as for a constant."""
     for node in graph_def.node:
         if node.op == "_FusedMatMul" and compat.is_onednn_enabled():
             node.op = "_MklNativeFusedMatMul"

@@ -70,7 +70,7 @@ class XlaRuntime(InferenceRuntime):
             for length in row_lengths
         }
         self.tokens_per_micro_batch = 2 * slot_counts[-1] if has_gpu else slot_counts[-1]
-        self._compiled_layer_ranges: dict[int, Callable[..., tf.Tensor]] = {}
+        self._compiled_functions: dict[int, Callable[..., tf.Tensor]] = {}
 
     @classmethod
     def convert(cls, layer_range: LayerRange) -> bytes:
@@ -96,7 +96,7 @@ class XlaRuntime(InferenceRuntime):
             for name, handle in variable_handles.items()
         }
 
-        def run_chunk(index: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, Any]:
+        def run_chunk(index: tf.Tensor, results: tf.TensorArray) -> tuple[tf.Tensor, ...]:
             first_slot, row_count, row_length = tf.unstack(chunks[index])
             slots = slice(first_slot, first_slot + row_count * row_length)
             token_indices, input_mask, position_ids = (vector[slots] for vector in vectors[:3])
@@ -105,7 +105,7 @@ class XlaRuntime(InferenceRuntime):
             for range_index in function.range_indices:
                 layer_range = self.manifest.layer_ranges[range_index]
                 values = [weights[weight.variable_name] for weight in layer_range.weights]
-                run_layer_range = self._get_compiled_layer_range(range_index)
+                run_layer_range = self._get_compiled_function(range_index)
                 outputs = run_layer_range(outputs, input_mask, position_ids, *values)
             return index + 1, results.write(index, outputs)
 
@@ -140,8 +140,8 @@ class XlaRuntime(InferenceRuntime):
             for row_count, row_length in shapes:
                 run(np.full(row_count, row_length, np.int32))
 
-    def _get_compiled_layer_range(self, index: int) -> Callable[..., tf.Tensor]:
-        if index not in self._compiled_layer_ranges:
+    def _get_compiled_function(self, index: int) -> Callable[..., tf.Tensor]:
+        if index not in self._compiled_functions:
             layer_range = self.manifest.layer_ranges[index]
             names = [*BATCH_INPUT_NAMES, *(weight.variable_name for weight in layer_range.weights)]
             graph_def = tf.compat.v1.GraphDef.FromString(self.artifacts[index])
@@ -151,14 +151,14 @@ class XlaRuntime(InferenceRuntime):
                 for attributes in map(placeholders.__getitem__, names)
             ]
 
-            def run_xla_layer_range(*inputs: tf.Tensor) -> tf.Tensor:
+            def run_xla_layers(*inputs: tf.Tensor) -> tf.Tensor:
                 input_map = dict(zip(names, inputs, strict=True))
                 return tf.graph_util.import_graph_def(graph_def, input_map, [f"{OUTPUT_NAME}:0"])[0]
 
-            self._compiled_layer_ranges[index] = tf.function(
-                run_xla_layer_range, specs, autograph=False, jit_compile=self.jit_compile
+            self._compiled_functions[index] = tf.function(
+                run_xla_layers, specs, autograph=False, jit_compile=self.jit_compile
             )
-        return self._compiled_layer_ranges[index]
+        return self._compiled_functions[index]
 
 
 def create_packing_plan(
@@ -195,7 +195,7 @@ def create_packing_plan(
 def _pack_best_fit(
     lengths: Sequence[int], permitted_lengths: Sequence[int]
 ) -> tuple[list[int], list[int], list[int]]:
-    """Returns the length of each row, in descending order, and each sequence's row and column."""
+    """Returns the descending row lengths, and the row and the column of each of `lengths`."""
     row_lengths: list[int] = []
     row_indices, columns = [0] * len(lengths), [0] * len(lengths)
     open_rows: list[tuple[int, int]] = []  # (free slots, row index), sorted

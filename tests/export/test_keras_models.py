@@ -89,7 +89,7 @@ def test_task_export_method_serves_a_tagger(get_task, tmp_path):
 
 def test_keras_export_names_its_inputs_when_one_is_missing(export_directory):
     with pytest.raises(keras_bert.InputError, match="review, price"):
-        export.load(export_directory).infer(tiny.TEXTS)
+        export.describe(export_directory).build_inputs(tiny.TEXTS)
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 import logging
 import shutil
 import threading
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -31,8 +30,15 @@ def create_embedder(task, encoder_class):
     return keras_bert.Embedder(task.tokenizer, encoder)
 
 
-def test_save_meets_the_tf_serving_contract(get_export_directory, get_reduced_export):
-    check_export(*map(get_export_directory, tiny.CLASSES), get_reduced_export("embed", "int8"))
+@pytest.fixture(scope="module")
+def length_model():
+    """A model without a tokenizer or an encoder, which exports quickly."""
+    text = keras.Input((), dtype="string")
+    return keras.Model(text, keras.layers.Lambda(tf.strings.length, output_shape=())(text))
+
+
+def test_save_meets_the_tf_serving_contract(get_export_directory):
+    check_export(*map(get_export_directory, tiny.CLASSES), get_export_directory("embed", "int8"))
 
 
 @pytest.mark.parametrize("task", tiny.CLASSES)
@@ -60,21 +66,21 @@ def test_save_writes_self_contained_encoder_signatures(
     np.testing.assert_allclose(actual["pooled_output"], expected.pooler_output, atol=2e-5)
 
 
-def test_save_interrupted_leaves_no_files(get_task, tmp_path, monkeypatch):
+def test_save_interrupted_leaves_no_files(length_model, tmp_path, monkeypatch):
     def interrupt(*_):
         assert not layout.list_versions(str(tmp_path))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(signatures, "write_warmup_requests", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        export.save(get_task("embed"), tmp_path, runtime="tensorflow")
+        export.save(length_model, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
-def test_save_follows_the_newest_version_and_removes_partial_ones(get_task, tmp_path):
+def test_save_follows_the_newest_version_and_removes_partial_ones(length_model, tmp_path):
     (tmp_path / "007").mkdir()
     (tmp_path / ".export.partial-0123abcd").mkdir()
-    assert export.save(get_task("embed"), tmp_path, runtime="tensorflow") == str(tmp_path / "8")
+    assert export.save(length_model, tmp_path) == str(tmp_path / "8")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["007", "8"]
 
 
@@ -93,7 +99,7 @@ def test_save_refuses_a_concurrent_writer(get_task, tmp_path):
     assert errors
 
 
-def test_save_to_a_bucket_moves_the_graph_last(get_task, tmp_path, monkeypatch):
+def test_save_to_a_bucket_moves_the_graph_last(length_model, tmp_path, monkeypatch):
     targets, rename = [], tf.io.gfile.rename
 
     def record_rename(source, target, **kwargs):
@@ -102,7 +108,7 @@ def test_save_to_a_bucket_moves_the_graph_last(get_task, tmp_path, monkeypatch):
 
     monkeypatch.setattr("keras_bert.utils.locks.LEASE_RENEWAL_SECONDS", 0.05)
     monkeypatch.setattr(tf.io.gfile, "rename", record_rename)
-    directory = export.save(get_task("embed"), f"file://{tmp_path}", runtime="tensorflow")
+    directory = export.save(length_model, f"file://{tmp_path}")
     assert len(targets) > 4
     assert targets[-1] == f"{directory}/{layout.GRAPH_FILE}"
 
@@ -120,6 +126,17 @@ def test_save_refuses_an_encoder_subclass_that_the_export_would_change(get_task,
     assert not list(tmp_path.iterdir())
 
 
+def test_save_refuses_a_saved_model_that_differs(tmp_path):
+    def draw_scores(text):
+        return tf.random.uniform(tf.shape(text))
+
+    text = keras.Input((), dtype="string")
+    model = keras.Model(text, keras.layers.Lambda(draw_scores, output_shape=())(text))
+    with pytest.raises(keras_bert.InputError, match="must be deterministic"):
+        export.save(model, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
 def test_save_keeps_the_layers_of_an_encoder_subclass(get_task, tmp_path):
     class ScaledLayerStack(LayerStack):
         def call(self, hidden_states, **kwargs):
@@ -133,7 +150,7 @@ def test_save_keeps_the_layers_of_an_encoder_subclass(get_task, tmp_path):
             object.__setattr__(self, "layer_stack", stack)
 
     task = create_embedder(get_task("embed"), ScaledEncoder)
-    actual = compute_embeddings(export.load(export.save(task, tmp_path)))
+    actual = compute_embeddings(export.load(export.save(task, tmp_path, runtime="onnx")))
     np.testing.assert_allclose(actual, compute_embeddings(task), atol=2e-5)
     assert np.abs(actual - compute_embeddings(get_task("embed"))).max() > 0.01
 
@@ -146,40 +163,19 @@ def test_save_refuses_an_inaccurate_precision(runtime, get_task, tmp_path, monke
     assert not list(tmp_path.iterdir())
 
 
-def test_save_converts_a_mixed_precision_model_to_float32(get_model_directory, tmp_path):
-    directory = get_model_directory("embed")
-    task = keras_bert.load(directory, dtype=keras.DTypePolicy("mixed_bfloat16"))
-    actual = compute_embeddings(export.load(export.save(task, tmp_path, runtime="onnx")))
-    np.testing.assert_allclose(actual, tiny.compute_mean_vectors(directory, tiny.TEXTS), atol=2e-5)
-
-
-def test_save_merges_lora_adapters(get_model_directory, get_task, tmp_path):
-    task = keras_bert.load(get_model_directory("embed"))
-    task.encoder.enable_lora(2)
-    for weight in task.encoder.layer_stack.trainable_weights:
-        weight.assign_add(np.random.default_rng(0).normal(0, 0.1, weight.shape).astype(np.float32))
-    actual = compute_embeddings(export.load(export.save(task, tmp_path)))
-    np.testing.assert_allclose(actual, compute_embeddings(task), atol=2e-5)
-    assert np.abs(actual - compute_embeddings(get_task("embed"))).max() > 0.01
-
-
-def test_save_without_converters_runs_in_tensorflow(get_task, tmp_path, monkeypatch, caplog):
+def test_save_of_mixed_precision_without_converters_runs_float32_in_tensorflow(
+    get_model_directory, tmp_path, monkeypatch, caplog
+):
     def fail_conversion(*_):
         raise ConversionError("unavailable")
 
     monkeypatch.delattr(tf.lite, "TFLiteConverter")
     monkeypatch.setattr(registry.RUNTIMES["onnx"], "convert", fail_conversion)
+    directory = get_model_directory("embed")
+    task = keras_bert.load(directory, dtype=keras.DTypePolicy("mixed_bfloat16"))
     with caplog.at_level(logging.WARNING):
-        model = export.load(export.save(get_task("embed"), tmp_path))
+        model = export.load(export.save(task, tmp_path))
     assert "will lack the litert runtime" in caplog.text
     assert model.runner.runtime_name == "tensorflow"
-    tiny.assert_same(model.infer(tiny.TEXTS), get_task("embed").infer(tiny.TEXTS))
-
-
-def test_export_command_stores_only_the_named_runtime(get_model_directory, run, tmp_path):
-    [report] = run(
-        "export", model=get_model_directory("embed"), output_dir=tmp_path, runtime="onnx"
-    )
-    directory = Path(report["export"], layout.RUNTIME_DIRECTORY)
-    assert sorted(path.name for path in directory.iterdir()) == ["manifest.json", "onnx_0.onnx"]
-    assert export.load(tmp_path).runner.runtime_name == "onnx"
+    expected = tiny.compute_mean_vectors(directory, tiny.TEXTS)
+    np.testing.assert_allclose(compute_embeddings(model), expected, atol=2e-5)

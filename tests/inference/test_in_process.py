@@ -1,21 +1,32 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_bert
-from keras_bert.inference import accelerator
 from keras_bert.inference.graph import InferenceGraph
 from keras_bert.runtimes.onnx_runtime import OnnxRuntime
 from keras_bert.utils import cpu_info
 from tests import tiny
 
+TEXTS = tiny.TEXTS * 4  # The fewest rows for which a task builds a runtime.
+TEXTS_AFTER_UPDATE = TEXTS * 16
+
+
+@pytest.fixture(scope="module")
+def get_model_directory(tmp_path_factory):
+    """Maps a task name to a model whose layers have just over a million parameters."""
+    settings = {"hidden_size": 256, "intermediate_size": 512, "initializer_range": 0.05}
+    return functools.cache(
+        lambda task: tiny.write_model(tmp_path_factory.mktemp(task), task, False, **settings)
+    )
+
 
 @pytest.fixture
 def runtime_calls(monkeypatch):
-    """Accelerates even a tiny task, and lists the `cls_only` of each call of its runtime."""
-    for name in ("_MIN_PARAMETER_COUNT", "_MIN_ROW_COUNT", "_MIN_ROW_COUNT_AFTER_TRAINING"):
-        monkeypatch.setattr(accelerator, name, 0)
+    """Lists the `cls_only` of each call of ONNX Runtime."""
     calls, compute_outputs = [], OnnxRuntime.compute_outputs
 
     def record_call(runtime, function, *arrays):
@@ -26,12 +37,19 @@ def runtime_calls(monkeypatch):
     return calls
 
 
-def test_infer_runs_only_cls_rows_on_the_runtime(get_model_directory, runtime_calls):
+def test_infer_switches_to_the_runtime_after_16_rows(get_model_directory, runtime_calls):
     directory = get_model_directory("classify")
-    records = keras_bert.load(directory).infer(tiny.TEXTS)
-    expected = tf.nn.softmax(tiny.compute_logits(directory, tiny.TEXTS))
-    np.testing.assert_allclose([list(r["scores"].values()) for r in records], expected, atol=1e-5)
-    assert runtime_calls == [True]
+    task, expected = keras_bert.load(directory), tiny.compute_logits(directory, tiny.TEXTS)
+    for expected_calls in ([], [], [], [True], [True, True]):
+        logits = tiny.get_column(task.infer(tiny.TEXTS), "logits")
+        np.testing.assert_allclose(logits, expected, atol=2e-5)
+        assert runtime_calls == expected_calls
+
+
+def test_infer_keeps_a_small_model_in_tensorflow(tmp_path, runtime_calls):
+    task = keras_bert.load(tiny.write_model(tmp_path, "embed"))
+    assert len(task.infer(TEXTS_AFTER_UPDATE)) == 256
+    assert runtime_calls == []
 
 
 @pytest.mark.parametrize(("core_count", "call_count"), [(1, 4), (4, 1)])
@@ -54,32 +72,36 @@ def test_infer_follows_every_kind_of_weight_update(get_model_directory, runtime_
         tf.function(lambda: kernel.value.assign_add(gradient * 0.3), jit_compile=True),
         lambda: kernel.value.scatter_add(tf.IndexedSlices(gradient[:1] * 5, [0])),
     ]
-    previous = tiny.get_column(task.infer(tiny.TEXTS), "embedding")
+    previous = tiny.get_column(task.infer(TEXTS), "embedding")[:4]
     for update in updates:
         update()
-        actual = tiny.get_column(task.infer(tiny.TEXTS), "embedding")
         expected = graph.run(*task.metadata.build_inputs(tiny.TEXTS))["embedding"]
-        np.testing.assert_allclose(actual, expected, atol=2e-5)
-        assert np.abs(actual - previous).max() > 1e-3
-        previous = actual
-    assert len(runtime_calls) == 1 + len(updates)
+        assert np.abs(expected - previous).max() > 1e-3
+        # TensorFlow runs the layers until 256 rows have had the same weights.
+        for texts, is_accelerated in ((TEXTS, False), (TEXTS_AFTER_UPDATE, True)):
+            runtime_calls.clear()
+            actual = tiny.get_column(task.infer(texts), "embedding")[:4]
+            np.testing.assert_allclose(actual, expected, atol=1e-4)
+            assert bool(runtime_calls) == is_accelerated
+        previous = expected
 
 
 def test_infer_builds_the_runtime_once(get_model_directory, runtime_calls, monkeypatch):
     task = keras_bert.load(get_model_directory("embed"))
-    task.infer(tiny.TEXTS)
+    task.infer(TEXTS)
     monkeypatch.setattr(OnnxRuntime, "convert", lambda _: pytest.fail("It was converted again."))
-    task.infer(tiny.TEXTS)
+    task.infer(TEXTS)
     assert runtime_calls == [False, False]
 
 
-def test_infer_gives_all_tokens_to_an_overridden_head(get_task):
+def test_infer_gives_all_tokens_to_an_overridden_head(get_model_directory, runtime_calls):
     class SecondTokenClassifier(keras_bert.Classifier):
         def apply_head(self, hidden_states, batch, seed):
             return super().apply_head(tf.roll(hidden_states, -1, 0), batch, seed)
 
-    source = get_task("classify")
+    source = keras_bert.load(get_model_directory("classify"))
     task = SecondTokenClassifier.from_checkpoint(source.to_checkpoint())
-    together, alone = task.infer(tiny.TEXTS), task.infer(tiny.TEXTS[:1])
+    alone, together = task.infer(TEXTS[:1]), task.infer(TEXTS)
+    assert runtime_calls == [False]
     tiny.assert_same(together[:1], alone)
     assert together[0]["scores"] != pytest.approx(source.infer(tiny.TEXTS)[0]["scores"], abs=1e-3)

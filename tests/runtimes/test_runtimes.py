@@ -76,7 +76,7 @@ def test_long_sequences_fall_back_to_the_graph(
     get_task, get_model_directory, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(layer_functions, "MAX_ROW_LENGTH", 16)
-    model = export.load(export.save(get_task("embed"), tmp_path))
+    model = export.load(export.save(get_task("embed"), tmp_path, runtime="onnx"))
     for texts in (tiny.TEXTS[:1], TEXTS):
         token_counts = []
         signature, inputs = model.metadata.build_inputs(texts)
@@ -142,6 +142,12 @@ def test_load_refuses_a_newer_manifest(get_export_directory, tmp_path):
         export.load(tmp_path)
 
 
+def test_manifest_keeps_its_stored_keys(get_export_directory):
+    values = json.loads((get_export_directory("embed") / layout.MANIFEST_FILE).read_text())
+    assert len(values["segments"]) == 1
+    assert values["functions"][0]["segment_indices"] == [0]
+
+
 def test_onnx_conversion_fuses_each_sublayer(get_export_directory):
     model = onnx.load(Path(get_export_directory("embed"), layout.RUNTIME_DIRECTORY, "onnx_0.onnx"))
     counts = collections.Counter(node.op_type for node in model.graph.node)
@@ -149,11 +155,8 @@ def test_onnx_conversion_fuses_each_sublayer(get_export_directory):
     assert [counts[name] for name in names] == [8, 4, 2, 2, 0]
 
 
-@pytest.mark.parametrize(("runtime", "is_expected"), [("litert", False), ("tensorflow", True)])
-def test_signature_gets_layer_variables_only_if_the_graph_reads_them(
-    runtime, is_expected, get_export_directory
-):
-    runner = export.load(get_export_directory("embed"), runtime).runner
+def test_signature_gets_layer_variables_only_if_the_graph_reads_them(embedder):
+    runner, is_expected = embedder.runner, embedder.runner.runtime_name in ("xla", "tensorflow")
     output = runner.signatures["serving_default"].outputs["embedding"]
     call = runner._session.graph.get_tensor_by_name(output.name).op
     names = [tensor.name for tensor in call.inputs]
