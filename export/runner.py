@@ -22,7 +22,7 @@ from keras_bert.runtimes.base import InferenceRuntime
 from keras_bert.runtimes.graph_rewrite import RuntimeOverride
 from keras_bert.runtimes.manifest import RuntimeManifest, read_manifest
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
-from keras_bert.utils import compat, cpu_info
+from keras_bert.utils import compat, cpu_info, process_state
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
 
@@ -73,7 +73,7 @@ class SavedModelRunner:
             self._override = RuntimeOverride(meta_graph.graph_def, manifest, self._runtime)
             if self._runtime and self._runtime.owns_weights:
                 _remove_layer_variables(meta_graph, manifest)
-            disable_tensor_float_32()
+            process_state.disable_tensor_float_32()
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config)
         loader.load(self._session, list(tags))
         self._assign_variables(variable_overrides or {})
@@ -186,9 +186,3 @@ def _remove_layer_variables(
             for weight in layer_range.weights
         },
     )
-
-
-def disable_tensor_float_32() -> None:
-    """Makes a GPU's float32 products exact. TF32 keeps 10 mantissa bits, which breaks parity."""
-    if tf.config.get_visible_devices("GPU"):
-        tf.config.experimental.enable_tensor_float_32_execution(False)

@@ -13,14 +13,14 @@ import tensorflow as tf
 
 from keras_bert.export import signatures, sources, validation
 from keras_bert.export.artifacts import ArtifactBuilder
-from keras_bert.export.runner import SavedModelRunner, disable_tensor_float_32
+from keras_bert.export.runner import SavedModelRunner
 from keras_bert.export.sample import Sample, SampleRows, create_sample
 from keras_bert.inference.model_metadata import PRECISIONS
 from keras_bert.runtimes import layout, registry
 from keras_bert.runtimes.layer_functions import EncoderGraphBuilder
 from keras_bert.runtimes.runtime_names import AUTO_RUNTIME, TENSORFLOW_RUNTIME
 from keras_bert.tasks.keras_facade import Task
-from keras_bert.utils import files
+from keras_bert.utils import files, process_state
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.paths import StrPath, gfile
 
@@ -162,7 +162,7 @@ def _write_version(
             f"`{parameter}` applies to an `Encoder` that is called without "
             "`output_hidden_states` and `output_attentions`, and this model has none."
         )
-    disable_tensor_float_32()
+    process_state.disable_tensor_float_32()
     validator = validation.RecordValidator(source, sample, builder, precision)
     if layer_ranges:
         manifest = dataclasses.replace(manifest, default_runtime=runtime)

@@ -6,7 +6,6 @@ The artifact is a float32 ONNX model with an input instead of each weight.
 from __future__ import annotations
 
 import importlib.util
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ import numpy as np
 from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
 from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
+from keras_bert.utils import process_state
 
 if TYPE_CHECKING:
     import onnx
@@ -78,8 +78,7 @@ def _declare_weights(model: onnx.ModelProto, weights: Weights, input_count: int)
 def _create_session(
     model: onnx.ModelProto, weights: Weights, thread_count: int
 ) -> onnxruntime.InferenceSession:
-    # Unless this is set first, the library sends usage events to Microsoft.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    process_state.disable_onnx_runtime_telemetry()
     import onnxruntime  # type: ignore[import-untyped,unused-ignore]
 
     options = onnxruntime.SessionOptions()

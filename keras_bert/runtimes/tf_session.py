@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ import tensorflow as tf
 from keras_bert.runtimes.encoder_graph import OUTPUT_NAME, LayerRange
 from keras_bert.runtimes.manifest import LayerRangeSpec
 from keras_bert.runtimes.row_runtime import RowModel, RowRuntime, Weights
-from keras_bert.utils import compat, cpu_info
+from keras_bert.utils import compat, cpu_info, process_state
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +37,7 @@ class SessionRuntime(RowRuntime):
         return (remainder - token_count) % _ROW_LENGTH_STEP
 
     def load_weights(self, weights: Weights) -> None:
-        # This saves a thread switch in each op, if oneDNN has not yet run in this process.
-        os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "true")
+        process_state.run_onednn_on_caller_thread()
         if not cpu_info.supports_bfloat16():
             logger.warning(
                 "This processor has no bfloat16 instructions: float32 or int8 would be faster."
