@@ -96,7 +96,7 @@ def _run_command(name: str, arguments: list[str], options: flags.FlagValues) -> 
 
 
 def _get_flag_arguments(arguments: list[str]) -> list[str]:
-    """Returns the arguments before `--`, after which everything is positional."""
+    """Returns the `arguments` before `--`, after which everything is positional."""
     return arguments[: [*arguments, "--"].index("--")]
 
 

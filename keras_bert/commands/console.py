@@ -91,7 +91,7 @@ class _FlagNameFormatter(logging.Formatter):
 
 
 def start_logging(options: flags.FlagValues) -> None:
-    """Logs this library's messages, and only the errors of other libraries, to standard error."""
+    """Logs our messages with the flags of `options`, and others' errors, to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(_FlagNameFormatter(options))
     # Some libraries set the level of their own loggers, which overrides the root logger's.

@@ -11,13 +11,11 @@ from keras_bert.workflows.evaluate_config import CONFIG_CLASSES
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the command's flags."""
     for config_class in CONFIG_CLASSES:  # The number of predicted tokens changes no loss or metric.
         flag_definitions.define_flags(flag_values, config_class, exclude=["top_k"])
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:
-    """Prints the metrics."""
     from keras_bert.workflows.evaluate import evaluate
 
     console.emit(evaluate(**flag_definitions.get_specified_flags(options, *CONFIG_CLASSES)))

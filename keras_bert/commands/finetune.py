@@ -12,14 +12,12 @@ from keras_bert.workflows.finetune_config import CONFIG_CLASSES
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the command's flags."""
     flag_definitions.define_flags(flag_values, DataConfig, "Data files")
     for config_class in CONFIG_CLASSES:  # The number of predicted tokens changes no loss or metric.
         flag_definitions.define_flags(flag_values, config_class, exclude=["top_k"])
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:
-    """Fine-tunes, and prints the saved model's metrics."""
     from keras_bert.workflows.finetune import run_finetuning
 
     arguments = flag_definitions.get_specified_flags(options, *CONFIG_CLASSES)

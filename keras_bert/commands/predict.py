@@ -122,7 +122,7 @@ def _open_inputs(
 
 
 def _open_model(options: flags.FlagValues) -> tuple[Any, dict[str, Any]]:
-    """Returns a task, an export or a client, and the keyword arguments for its `infer`."""
+    """Returns the task, export or client in `options`, and the arguments of its `infer`."""
     arguments = flag_definitions.get_specified_flags(options, InferenceConfig)
     # An export and a server take these in each call, and have every other setting fixed.
     infer_options = {name: arguments.pop(name) for name in _INFER_OPTIONS if name in arguments}

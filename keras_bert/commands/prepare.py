@@ -15,12 +15,10 @@ PASSES_FLAGS_ON = True
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the command's flags."""
     corpus_flags.define_corpus_flags(flag_values, PreparationConfig)
 
 
 def run(options: flags.FlagValues, beam_flags: list[str]) -> None:
-    """Writes the prepared corpus, and prints its totals."""
     from keras_bert.workflows.prepare import prepare
 
     arguments = flag_definitions.get_specified_flags(

@@ -20,14 +20,12 @@ _FLAG_GROUPS = {
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the command's flags."""
     corpus_flags.define_corpus_flags(flag_values, PretrainingConfig)
     for config_class, group in _FLAG_GROUPS.items():
         flag_definitions.define_flags(flag_values, config_class, group)
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:
-    """Pretrains, and prints the saved model's metrics."""
     from keras_bert.workflows.pretrain import pretrain
 
     arguments = flag_definitions.get_specified_flags(options, *CONFIG_CLASSES)

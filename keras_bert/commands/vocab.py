@@ -13,12 +13,10 @@ from keras_bert.workflows.pretrain_config import VocabularyConfig
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
-    """Defines the command's flags."""
     corpus_flags.define_corpus_flags(flag_values, VocabularyConfig, exclude=["language"])
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:
-    """Writes the vocabulary, and prints its path and size."""
     from keras_bert.workflows.vocab import write_vocabulary
 
     arguments = flag_definitions.get_specified_flags(

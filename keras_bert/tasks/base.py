@@ -133,7 +133,7 @@ class TaskDefinition(keras.Model):
     def apply_head(
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        """Maps `[slots, hidden_size]` to a row for each sequence, or for each slot."""
+        """Maps `hidden_states`, `[slots, hidden_size]`, to a row for each sequence or slot."""
         raise NotImplementedError
 
     @property
@@ -145,11 +145,11 @@ class TaskDefinition(keras.Model):
         return False
 
     def select_outputs(self, head_outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """Returns the float32 matrix that `postprocess` needs, in the order of the sequences."""
+        """Returns what `postprocess` needs of `head_outputs`, as a matrix in sequence order."""
         return head_outputs
 
     def postprocess(self, outputs: tf.Tensor, context: Any) -> Tensors:
-        """Maps the concatenated results of `select_outputs` to one row for each input."""
+        """Maps `outputs`, the concatenated results of `select_outputs` to a row for each input."""
         raise NotImplementedError
 
     def get_extra_signatures(self, graph: InferenceGraph) -> dict[str, Signature]:
@@ -222,7 +222,7 @@ class TaskDefinition(keras.Model):
 
     @classmethod
     def read_settings(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Returns the arguments that the files of transformers or sentence-transformers imply."""
+        """Returns the arguments that other libraries' files in `checkpoint` imply."""
         return {}
 
     def write_settings(self, checkpoint: Checkpoint) -> None:
@@ -340,7 +340,7 @@ class TaskDefinition(keras.Model):
         layer_stack_fn: LayerStackFn | None = None,
         tokens_per_micro_batch: int = TOKENS_PER_MICRO_BATCH,
     ) -> InferenceGraph:
-        """Returns the graph of all signatures. The arguments are those of `InferenceGraph`."""
+        """Returns the graph of all signatures. `InferenceGraph` describes `layer_stack_fn`."""
         graph = InferenceGraph(self, layer_stack_fn, tokens_per_micro_batch)
         graph.signatures |= self.get_extra_signatures(graph)
         return graph

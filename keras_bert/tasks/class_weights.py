@@ -18,7 +18,7 @@ POSITIVE_WEIGHT = "positive_weight"  # The batch key of a multi-label loss's wei
 
 
 def count_classes(dataset: TokenizedDataset, class_count: int) -> np.ndarray | None:
-    """Returns the number of targets of each class, or None if the targets are not classes."""
+    """Returns the number of targets of each class in `dataset`, or None if they are not classes."""
     targets = dataset.targets
     if not isinstance(targets, np.ndarray):
         return np.asarray(targets.sum(axis=0)).astype(int)

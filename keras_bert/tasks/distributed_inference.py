@@ -51,7 +51,7 @@ class DistributedModel:
         return self._task.metadata
 
     def infer(self, texts: Texts, pairs: Any = None, **inputs: Any) -> list[Record]:
-        """See `Task.infer`."""
+        """Returns the records of `texts`, as `Task.infer` does."""
         return self.metadata.infer(self._run_signature, texts, pairs, **inputs)
 
     def _run_signature(self, signature_name: str, inputs: Arrays) -> Arrays:
@@ -91,7 +91,7 @@ class DistributedModel:
     def _run_step(
         self, batches: list[dict[str, np.ndarray]], padded_names: list[str]
     ) -> np.ndarray:
-        """Returns the head's outputs for each replica. Spare replicas repeat the last batch."""
+        """Returns the head's outputs for `batches`. Spare replicas repeat the last one."""
         local_batches = []
         for replica in self._local_replicas:
             batch = dict(batches[min(replica, len(batches) - 1)])
@@ -106,7 +106,7 @@ class DistributedModel:
 def _assign_offsets(
     lengths: np.ndarray, shape: tuple[int, int]
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Packs sequences in order. Yields each shard's first sequence and its sequences' offsets."""
+    """Packs `lengths` in order. Yields each shard's first sequence and its offsets."""
     first, end, offsets = 0, 0, list[int]()
     for index, length in enumerate(lengths.tolist()):
         if end % shape[1] + length > shape[1]:

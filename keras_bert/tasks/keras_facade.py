@@ -171,7 +171,7 @@ class Task(TaskDefinition):
 
     @_pass_token_ids_to_keras
     def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
-        """Returns the symbolic output of `call`."""
+        """Returns the symbolic output of `call` for `inputs`."""
         graph = tf.function(self.call).get_concrete_function(
             keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
         )
@@ -315,7 +315,7 @@ class Task(TaskDefinition):
         return config and config | {"jit_compile": jit_compile}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        """Compiles the model, and creates the optimizer state that a `.keras` file restores."""
+        """Compiles with `config`, and creates the optimizer state that a `.keras` file restores."""
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
@@ -444,7 +444,7 @@ class Task(TaskDefinition):
         callbacks: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        """Returns the loss and the compiled metrics. The arguments are as in `fit`."""
+        """Returns the loss and the compiled metrics on `x` and `y`, which are as in `fit`."""
         check_not_forked()
         keras_inputs.check_counts(batch_size=batch_size, steps=steps)
         data = self._read_fit_data(x, y, sample_weight, limit=BatchLimit(steps, batch_size))
@@ -464,7 +464,7 @@ class Task(TaskDefinition):
         *,
         limit: BatchLimit,
     ) -> Sequence[FitData]:
-        """Returns the arguments of `fit` for each task that they train."""
+        """Returns `x` and the other arguments of `fit` for each task that they train."""
         arrays = keras_inputs.read_data(self, x, y, sample_weight, limit)
         data = self._create_fit_data(arrays)
         if not data.examples:

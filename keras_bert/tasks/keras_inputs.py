@@ -96,7 +96,7 @@ def slice_examples(x: Any, rows: slice) -> Any:
 
 
 def order_columns(task: TaskDefinition, x: Any) -> Any:
-    """Returns a dict or a DataFrame as a tuple in the task's input order, and all else as it is."""
+    """Returns `x` as a tuple in the input order of `task`, if it is a dict or a DataFrame."""
     if not (isinstance(x, Mapping) or hasattr(x, "columns")):
         return x
     keys = list(x.keys())
@@ -155,7 +155,7 @@ def _read_batches(task: TaskDefinition, source: Any, limit: BatchLimit) -> Pytho
 
 
 def _unpack_batch(task: TaskDefinition, batch: Any) -> tuple[Any, ...]:
-    """Returns `(x[, y[, sample_weight]])`. The columns of `x` need not be nested."""
+    """Returns `batch` as `(x[, y[, sample_weight]])`. The columns of `x` need not be nested."""
     if not isinstance(batch, tuple):
         return (batch,)
     if isinstance(batch[0], tuple | Mapping):

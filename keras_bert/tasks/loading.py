@@ -70,7 +70,7 @@ def check_headless_settings(checkpoint: Checkpoint, task: str | None) -> None:
 
 
 def load_checkpoint(checkpoint: Checkpoint, task: str | None, **settings: Any) -> Task:
-    """Does what `load` does, for a checkpoint in memory."""
+    """Does what `load` does, for a `checkpoint` in memory."""
     task_class = get_task_class(checkpoint, task)
     if not task_class.has_head(checkpoint):
         raise InputError(

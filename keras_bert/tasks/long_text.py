@@ -107,7 +107,7 @@ def encode_texts(
 
 
 def pool_windows(outputs: tf.Tensor, context: EncodingContext, use_max: bool = False) -> tf.Tensor:
-    """Reduces `[sequences, width]` to `[texts, width]`, by the mean or the maximum."""
+    """Reduces `outputs` to a row for each text: the mean or, with `use_max`, the maximum."""
     if context.text_indices is None:
         return outputs
     reduce = tf.math.unsorted_segment_max if use_max else tf.math.unsorted_segment_mean

@@ -50,7 +50,7 @@ class SoftmaxCrossEntropy(Loss):
 
 
 def compute_kl_divergence(logits: tf.Tensor, teacher_logits: tf.Tensor) -> tf.Tensor:
-    """Returns KL(teacher || student) over the last axis, at `DISTILLATION_TEMPERATURE`.
+    """Returns KL(`teacher_logits` || `logits`) over the last axis, at `DISTILLATION_TEMPERATURE`.
 
     The result is scaled by the squared temperature, which keeps the size of the gradients.
     """

@@ -51,7 +51,7 @@ def stream_records(model: prediction.Model, examples: Sequence[Any]) -> Iterator
 
 
 def compute_correlations(expected: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Returns `pearson` and `spearman`. Both are 0 for a constant array, as JSON has no NaN."""
+    """Returns `pearson` and `spearman`. Both are 0 if `expected` or `predicted` is constant."""
     from scipy import stats
 
     if np.ptp(expected) == 0 or np.ptp(predicted) == 0:
@@ -76,7 +76,7 @@ def get_label_scores(report: dict[str, Any], labels: Sequence[str]) -> dict[str,
 def compute_confusion_matrix(
     expected: Sequence[str], predicted: Sequence[str]
 ) -> dict[str, dict[str, int]]:
-    """Returns counts by expected label, then by predicted label."""
+    """Returns counts by `expected` label, then by `predicted` label."""
     labels = sorted({*expected, *predicted})
     matrix = {label: dict.fromkeys(labels, 0) for label in labels}
     for expected_label, predicted_label in zip(expected, predicted, strict=True):

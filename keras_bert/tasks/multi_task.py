@@ -107,7 +107,7 @@ class MultiTask(Task):
         )
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """Returns each distinct sequence of the default tasks once."""
+        """Returns each distinct sequence that the default tasks make of `inputs` once."""
         encoded = {name: self.tasks[name].preprocess(inputs) for name in self.default_tasks}
         columns = zip(*(task_inputs.sequences for task_inputs in encoded.values()), strict=True)
         sequences = Sequences(*(tf.concat(column, 0) for column in columns))
@@ -127,7 +127,7 @@ class MultiTask(Task):
     def compute_inference_outputs(
         self, batch: Batch, layer_stack_fn: LayerStackFn | None = None
     ) -> Tensors:
-        """Runs the encoder once, and returns the outputs of each default task's head by name."""
+        """Runs the encoder once on `batch`, and returns each default task's outputs by name."""
         hidden_states, outputs = self.compute_hidden_states(batch, None, layer_stack_fn), {}
         for name in self.default_tasks:
             task, task_batch = self.tasks[name], batch | select_prefixed(batch, name)
@@ -136,7 +136,7 @@ class MultiTask(Task):
         return outputs
 
     def postprocess(self, outputs: Tensors, context: Any) -> Tensors:
-        """Returns the outputs of each default task, as `NAME.OUTPUT`."""
+        """Decodes the `outputs` of each default task, as `NAME.OUTPUT`."""
         (lengths, contexts), results = context, {}
         for name, (rows, task_context) in contexts.items():
             # A head gives one row for each sequence, or one for each token.
@@ -148,7 +148,7 @@ class MultiTask(Task):
         return results
 
     def get_extra_signatures(self, graph: InferenceGraph) -> dict[str, Signature]:
-        """Returns the signatures of each task, under the task's name."""
+        """Returns the signatures of each task, under its name, with the settings of `graph`."""
         signatures = {}
         for name, task in self.tasks.items():
             task_graph = InferenceGraph(task, graph.layer_stack_fn, graph.tokens_per_micro_batch)
@@ -233,7 +233,6 @@ class MultiTask(Task):
 
     @classmethod
     def _create_from_arguments(cls, **arguments: Any) -> Self:
-        """Creates the tasks that `get_config` lists."""
         tokenizer, encoder = arguments.pop("tokenizer"), arguments.pop("encoder")
         tasks = {
             entry["name"]: TASKS[entry["task"]](tokenizer, encoder, **entry["arguments"])

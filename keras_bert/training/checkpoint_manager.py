@@ -175,7 +175,7 @@ class CheckpointManager:
                 paths.remove_path(os.path.join(self._checkpoint_directory, name))
 
     def publish_model(self, state: TrainerState, write_model: ModelWriter) -> None:
-        """Moves the final model into the output directory, and commits the run as finished."""
+        """Moves what `write_model` writes into the directory, and commits `state` as finished."""
         if not self._is_chief:
             return
         self.wait_for_write()
@@ -214,7 +214,7 @@ class CheckpointManager:
         self.commit(state)
 
     def _check_no_file_lost(self, model_directory: str, state: TrainerState) -> None:
-        """Refuses a user's file that the model would replace, or would be loaded with."""
+        """Refuses a user's file that `model_directory` would replace, or would be loaded with."""
         new_names = set(paths.list_files(model_directory))
         existing_names = huggingface.list_model_files(self.directory)
         for name in sorted({*new_names, *existing_names} - set(state.model_files)):

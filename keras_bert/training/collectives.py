@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def get_local_replica_ids(strategy: tf.distribute.Strategy) -> list[int]:
-    """Returns the global ids of the replicas that this process feeds."""
+    """Returns the global ids of the replicas of `strategy` that this process feeds."""
     replica_ids = strategy.experimental_distribute_values_from_function(
         lambda context: context.replica_id_in_sync_group
     )
@@ -24,7 +24,7 @@ def distribute_batch(strategy: tf.distribute.Strategy, tensors: dict[str, tf.Ten
 
 
 def sum_over_replicas(values: Any) -> Any:
-    """Returns the sum of a nest of tensors over all replicas. Call it inside `strategy.run`."""
+    """Returns the sum of the nest `values` over all replicas. Call it inside `strategy.run`."""
     context = tf.distribute.get_replica_context()
     return context.all_reduce("sum", values) if context.num_replicas_in_sync > 1 else values
 

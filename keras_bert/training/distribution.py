@@ -52,7 +52,7 @@ def create_strategy(config: TrainingConfig) -> tf.distribute.Strategy:
 
 @contextlib.contextmanager
 def create_model_scope(strategy: tf.distribute.Strategy, config: TrainingConfig) -> Iterator[None]:
-    """Opens a scope whose new models are replicated, seeded and in the configured precision."""
+    """Opens the scope of `strategy`, with the seed and the precision of `config`."""
     previous_policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(DTYPE_POLICIES[resolve_precision(config, strategy)])
     keras.utils.set_random_seed(config.random_seed % 2**32)
@@ -64,7 +64,7 @@ def create_model_scope(strategy: tf.distribute.Strategy, config: TrainingConfig)
 
 
 def count_shards(config: TrainingConfig, strategy: tf.distribute.Strategy) -> int:
-    """Returns the number of equal parts of a batch: one for each micro-batch of each replica."""
+    """Returns the number of micro-batches in a batch, over all replicas of `strategy`."""
     replica_count = strategy.num_replicas_in_sync
     shard_count = replica_count * config.gradient_accumulation_steps
     if config.train_batch_size % shard_count:
@@ -89,7 +89,7 @@ def resolve_precision(config: TrainingConfig, strategy: tf.distribute.Strategy) 
 
 
 def resolve_xla(config: TrainingConfig, strategy: tf.distribute.Strategy) -> bool:
-    """Returns whether to compile the forward and backward pass with XLA."""
+    """Returns `config.xla`, or else whether XLA makes the forward and backward pass faster."""
     if config.xla is not None:
         return config.xla
     if get_device_type(strategy) != "CPU":
@@ -99,17 +99,17 @@ def resolve_xla(config: TrainingConfig, strategy: tf.distribute.Strategy) -> boo
 
 
 def resolve_steps_per_execution(config: TrainingConfig, strategy: tf.distribute.Strategy) -> int:
-    """Returns the maximum number of steps in one call to the devices."""
+    """Returns the maximum number of steps in one call to the devices of `strategy`."""
     return config.steps_per_execution or STEPS_PER_EXECUTION[get_device_type(strategy)]
 
 
 def supports_xla(strategy: tf.distribute.Strategy) -> bool:
-    """Returns whether XLA can compile for the devices. The TPU build has no XLA for the host."""
+    """Returns whether XLA can compile for `strategy`. The TPU build has no XLA for the host."""
     return get_device_type(strategy) != "CPU" or _can_compile_for_host()
 
 
 def get_device_type(strategy: tf.distribute.Strategy) -> str:
-    """Returns `CPU`, `GPU` or `TPU`."""
+    """Returns `CPU`, `GPU` or `TPU`, for the devices of `strategy`."""
     return _get_first_device(strategy).device_type
 
 
@@ -125,7 +125,7 @@ def create_dispatch_scope(strategy: tf.distribute.Strategy) -> contextlib.Abstra
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    """Returns whether this is the one process of its cluster that writes files."""
+    """Returns whether this is the one process of `strategy` that writes files."""
     return collectives.get_local_replica_ids(strategy)[0] == 0
 
 

@@ -63,7 +63,7 @@ class EvaluationStep:
 
 
 def add_sums(results: Iterable[Arrays | Tensors]) -> Arrays:
-    """Adds dicts of sums by key, in float64."""
+    """Adds the dicts `results` by key, in float64."""
     totals: Arrays = {}
     for sums in results:
         for name, value in sums.items():

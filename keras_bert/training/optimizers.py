@@ -76,7 +76,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
         return loss * (self.loss_scale.value if self.built else INITIAL_LOSS_SCALE)
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
-        """Sums one replica's gradients over all replicas and applies them, as Keras expects."""
+        """Sums one replica's `grads` over all replicas and applies them, as Keras expects."""
         variables = trainable_variables or self._trainable_variables
         self.build(variables)
         pairs = [pair for pair in zip(grads, variables, strict=True) if pair[0] is not None]

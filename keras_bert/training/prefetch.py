@@ -72,7 +72,7 @@ def prefetch_batches(
 
 
 def stack_batches(batches: Sequence[Arrays]) -> Arrays:
-    """Stacks batches of equal shapes along a new first axis."""
+    """Stacks `batches` of equal shapes along a new first axis."""
     return {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
 
 

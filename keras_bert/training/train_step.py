@@ -205,7 +205,7 @@ class _ReplicaStep:
         return totals
 
     def _compute_gradients(self, batch: Tensors, counts: Tensors) -> tuple[tf.Tensor, Gradients]:
-        """Returns one shard's contribution to the step's loss and gradients."""
+        """Returns the contribution of the shard `batch` to the step's loss and gradients."""
         seed = tf.bitcast(batch["seed"], self._seed_dtype)
         with tf.GradientTape() as tape:
             loss_sums = self._objective.compute_losses(batch, seed)

@@ -57,7 +57,7 @@ class TrainerState:
 
 
 def read_state(output_directory: str) -> TrainerState | None:
-    """Returns the stored state in the current format, or None if the directory has no run."""
+    """Returns the stored state in the current format, or None if `output_directory` has no run."""
     path = os.path.join(output_directory, STATE_FILE)
     if not (gfile.isdir(output_directory) and gfile.exists(path)):
         return None
@@ -75,7 +75,7 @@ def read_state(output_directory: str) -> TrainerState | None:
 
 
 def write_state(output_directory: str, state: TrainerState) -> None:
-    """Replaces the stored state atomically."""
+    """Replaces the `state` in `output_directory` atomically."""
     with files.write_file_atomically(os.path.join(output_directory, STATE_FILE)) as file:
         file.write(json.dumps(dataclasses.asdict(state), indent=2))
 

@@ -36,7 +36,7 @@ def check_task_supported(task: tasks.Task) -> None:
 def load_finetuned_model(
     task_config: TaskConfig, config: FinetuningConfig, data_config: DataConfig
 ) -> Classifier | None:
-    """Returns the model if it is a trained classifier that knows any labels in `train_file`."""
+    """Returns `task_config.model` if it is a trained classifier with the labels of `train_file`."""
     if not config.train_file:
         raise InputError("`train_file` is required.")
     checkpoint = model_loading.read_checkpoint(task_config)

@@ -104,7 +104,7 @@ def _get_output_options(config: EvaluationConfig) -> dict[str, Any]:
 def _evaluate_masked_lm(
     model: Model, model_config: InferenceConfig, config: EvaluationConfig, data_config: DataConfig
 ) -> dict[str, Any]:
-    """Returns what `pretrain` reports for its `eval_file`."""
+    """Returns what `pretrain` reports for `config.eval_file`."""
     if not isinstance(model, tasks.Task):
         raise InputError("The masked loss needs the model itself in float32, not an export.")
     is_loaded = not model_config.model

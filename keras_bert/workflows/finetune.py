@@ -50,7 +50,7 @@ def run_finetuning(arguments: dict[str, Any]) -> tuple[dict[str, Any], bool]:
 
 
 def create_run(arguments: dict[str, Any]) -> FinetuningRun | MultiTaskRun:
-    """Returns the run that the arguments of `finetune` describe."""
+    """Returns the run that the `arguments` of `finetune` describe."""
     if arguments.get("tasks_file"):
         return MultiTaskRun(arguments)
     specified = select_specified(arguments, *CONFIG_CLASSES)
@@ -108,7 +108,7 @@ def _finetune_with_exit_heads(
     data_config: DataConfig,
     distillation_config: DistillationConfig,
 ) -> tuple[dict[str, Any], bool]:
-    """Fine-tunes the model unless it already is, and then adds exit heads to the result."""
+    """Fine-tunes `task_config.model` unless it already is, and adds exit heads to the result."""
     threshold = task_config.exit_threshold
     task_config = dataclasses.replace(task_config, exit_threshold=None)
     # A strategy must exist before the first op runs, and loading a model runs ops.

@@ -53,7 +53,7 @@ def create_reader(
 
 
 def get_eval_fraction(config: FinetuningConfig, labeled: bool) -> float | None:
-    """Returns the fraction of the training file to hold out, if any."""
+    """Returns the fraction of `config.train_file` to hold out, if any."""
     if config.eval_file:
         if config.eval_fraction:
             raise InputError("`eval_fraction` replaces `eval_file`: give only one of them.")

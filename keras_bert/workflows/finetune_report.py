@@ -18,7 +18,7 @@ _MAX_CHECKED_EXAMPLES = 1000
 
 
 def log_summary(run: FinetuningRun | MultiTaskRun) -> None:
-    """Logs the counts of the data, the epochs and the learning rate."""
+    """Logs the counts of the data, the epochs and the learning rate of `run`."""
     schedule = run.schedule
     if isinstance(run, MultiTaskRun):
         for name, task_run in run.runs.items():
@@ -93,7 +93,7 @@ def report_unpredicted_classes(run: FinetuningRun | MultiTaskRun, metrics: dict[
 def get_model_card_sections(
     run: FinetuningRun | MultiTaskRun, metrics: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    """Returns the tables of the model card, by heading."""
+    """Returns the tables of the model card of `run` and its `metrics`, by heading."""
     if isinstance(run, MultiTaskRun):
         sections: dict[str, dict[str, Any]] = {}
         for name, task_run in run.runs.items():

@@ -165,7 +165,7 @@ def read_student_checkpoint(
     checkpoint_config: CheckpointConfig,
     teacher_checkpoint: Checkpoint | None,
 ) -> Checkpoint:
-    """Returns the checkpoint to train: `model`, or else a subset of the teacher's layers."""
+    """Returns `checkpoint_config.model`, or else some layers of `teacher_checkpoint`."""
     if teacher_checkpoint is None or checkpoint_config.model:
         return read_checkpoint(checkpoint_config)
     return distillation.create_student_checkpoint(teacher_checkpoint, config.student_layers)

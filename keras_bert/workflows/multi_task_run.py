@@ -131,7 +131,7 @@ class MultiTaskRun:
 
     @contextlib.contextmanager
     def use_tuned_settings(self, metrics: dict[str, Any]) -> Iterator[None]:
-        """Gives each task the settings that its validation tuned, for saving."""
+        """Gives each task the settings that are tuned in its `metrics`, for saving."""
         with contextlib.ExitStack() as stack:
             for name, run in self.runs.items():
                 stack.enter_context(run.use_tuned_settings(metrics.get(name, {})))
@@ -164,7 +164,7 @@ class _MultiTaskValidator:
 
 
 def read_tasks_file(path: str) -> dict[str, dict[str, Any]]:
-    """Returns the validated tables of a TOML file, by task name."""
+    """Returns the validated tables of the TOML file `path`, by task name."""
     if not gfile.exists(path):
         raise InputError(f"There is no file {path}.")
     with gfile.GFile(path, "rb") as file:
@@ -205,7 +205,7 @@ def _list_names(*config_classes: type) -> set[str]:
 
 
 def _has_single_texts(run: FinetuningRun) -> bool:
-    """Returns whether the task takes one text. An embedder trains on pairs, yet takes one."""
+    """Returns whether `run.task` takes one text. An embedder trains on pairs, yet takes one."""
     if run.task.metadata.signatures[DEFAULT_SIGNATURE] != ["text"]:
         return False
     return not (

@@ -195,7 +195,7 @@ def _configure_evaluation(
     schedule: LinearSchedule,
     strategy: tf.distribute.Strategy,
 ) -> dict[str, Any]:
-    """Returns the evaluation arguments of `loop.train`."""
+    """Returns the arguments with which `resumable_run.train` evaluates `dataset`."""
     batch_size, max_steps = configs.pretraining.eval_batch_size, configs.pretraining.max_eval_steps
     evaluator = PretrainingEvaluator(
         model, dataset, configs.training, strategy, batch_size, max_steps

@@ -75,7 +75,7 @@ def load_auxiliary_model(name: str | None, task: str) -> LocalModel | None:
 
 
 def _check_settings(manifest: search.Manifest, config: InferenceConfig, is_update: bool) -> None:
-    """Refuses the changes of a setting that `Manifest.check_model` cannot detect."""
+    """Refuses the changes in `config` that `Manifest.check_model` cannot detect."""
     names = [*(_LENGTH_SETTINGS if is_update else ())]
     if manifest.similarity != "cosine":  # The probe vectors have length 1.
         names.append("normalize")

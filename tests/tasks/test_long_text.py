@@ -56,6 +56,6 @@ def test_tokenize_examples_labels_each_window(get_model_directory):
 @pytest.mark.slow
 def test_export_reads_windows(get_model_directory, tmp_path):
     task = keras_bert.load(get_model_directory("classify"), max_length=10, long_text="windows")
-    exported = export.load(export.save(task, tmp_path))
+    exported = export.load(export.save(task, tmp_path, runtime="tensorflow"))
     for inputs in [(TEXTS,), (TEXTS, TEXTS[::-1]), ([],)]:
         tiny.assert_same(exported.infer(*inputs), task.infer(*inputs))

@@ -43,7 +43,8 @@ def test_register_task_enables_finetune_and_evaluate(trained_directory):
 def test_register_task_enables_export(trained_directory, tmp_path):
     task = keras_bert.load(trained_directory / "model")
     tiny.assert_same(
-        export.load(export.save(task, tmp_path)).infer(tiny.TEXTS), task.infer(tiny.TEXTS)
+        export.load(export.save(task, tmp_path, runtime="tensorflow")).infer(tiny.TEXTS),
+        task.infer(tiny.TEXTS),
     )
 
 

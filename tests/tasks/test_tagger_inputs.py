@@ -85,7 +85,7 @@ def test_tagger_learns_entities_inside_words(subword_tagger):
 @pytest.mark.parametrize("form", ["directory", "keras", "weights", "export"])
 def test_stored_tagger_splits_input_alike(form, subword_tagger, kana_directory, tmp_path):
     if form == "export":
-        restored = export.load(export.save(subword_tagger, tmp_path))
+        restored = export.load(export.save(subword_tagger, tmp_path, runtime="tensorflow"))
     elif form == "weights":
         subword_tagger.save_weights(tmp_path / "a.weights.h5")
         restored = keras_bert.load(kana_directory)

@@ -303,7 +303,9 @@ def test_finetune_command_prints_metrics_with_xla(create_arguments, run):
 @pytest.mark.slow
 def test_finetune_output_exports_with_equal_logits(get_finished_run, tmp_path):
     directory = get_finished_run("classify")[0]["output_dir"]
-    records = export.load(export.save(keras_bert.load(directory), tmp_path)).infer(EVAL_TEXTS)
+    records = export.load(
+        export.save(keras_bert.load(directory), tmp_path, runtime="tensorflow")
+    ).infer(EVAL_TEXTS)
     expected = tiny.compute_logits(directory, EVAL_TEXTS)
     np.testing.assert_allclose(tiny.get_column(records, "logits"), expected, atol=1e-3)
 

@@ -55,7 +55,7 @@ def compute_accuracies(logits: np.ndarray, targets: np.ndarray, is_softmax: bool
 
 
 def find_exits(uncertainties: np.ndarray, threshold: float) -> np.ndarray:
-    """Returns the index of each sequence's last layer, given `[sequences, exits]` uncertainties."""
+    """Returns each sequence's last layer, given `uncertainties` of shape `[sequences, exits]`."""
     return np.pad(uncertainties < threshold, [(0, 0), (0, 1)], constant_values=True).argmax(axis=1)
 
 

@@ -180,7 +180,7 @@ class _FeatureExtractor:
 
 
 def _group_rows(examples: Examples) -> list[list[int]]:
-    """Returns the indices of the rows of each first text, such as a reranker's query."""
+    """Returns the indices of the `examples` with each first text, such as a reranker's query."""
     groups = collections.defaultdict(list)
     for index, example in enumerate(examples):
         groups[example.text].append(index)
@@ -201,7 +201,7 @@ def _pop_held_out_groups(groups: list[list[TextExample]], fraction: float | None
 def _fit_heads(
     task: Classifier, extractor: _FeatureExtractor, examples: Examples
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the arguments of `EarlyExit.set_heads`. Each window is a row of the regression."""
+    """Returns the arguments of `EarlyExit.set_heads`, fitted to the windows of `examples`."""
     config, units = task.encoder.config, len(task.labels)
     exit_count, feature_size = config.num_hidden_layers - 1, 2 * config.hidden_size
     regressions = [RidgeRegression(feature_size, units) for _ in range(exit_count)]
@@ -266,7 +266,7 @@ def _compute_target_probabilities(
 
 
 def _build_rankings(examples: Examples, results: ExitResults, targets: Any) -> list[Ranking]:
-    """Returns the queries with several rows. Without labels, the gain is the logits' softmax."""
+    """Returns the queries with several rows. Without `targets`, the gain is a softmax."""
     rankings = []
     for rows in map(np.array, _group_rows(examples)):
         model_logits = results.first_logits[rows, 0]

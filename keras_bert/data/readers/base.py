@@ -80,7 +80,7 @@ class ExampleReader[ExampleT](abc.ABC):
             return self._has_labels(source)
 
     def read_unlabeled(self, path: StrPath) -> list[Any]:
-        """Reads the non-empty inputs in a file, for a teacher to label."""
+        """Reads the non-empty inputs in `path`, for a teacher to label."""
         with self._open(path, ReadPurpose.INPUTS) as source:
             examples = [example for example in self.stream_inputs(source) if example.text.strip()]
         if not examples:
@@ -88,7 +88,7 @@ class ExampleReader[ExampleT](abc.ABC):
         return examples
 
     def stream_inputs(self, source: DataSource) -> Iterator[Any]:
-        """Yields an example without a label for each row of an open file."""
+        """Yields an example without a label for each row of `source`."""
         return source.invalid_rows.stream_and_report(self._read_inputs(source))
 
     @contextlib.contextmanager
@@ -114,4 +114,4 @@ class ExampleReader[ExampleT](abc.ABC):
 
     @abc.abstractmethod
     def _has_labels(self, source: DataSource) -> bool:
-        """Implements `has_labels` for an open file."""
+        """Implements `has_labels` for the open file `source`."""

@@ -39,7 +39,7 @@ def read_inputs(
 
 
 def read_text_inputs(source: DataSource, split_pairs: bool) -> Iterator[TextExample]:
-    """Implements `read_inputs` for an open file, without reporting its invalid rows."""
+    """Implements `read_inputs` for `source`, without reporting its invalid rows."""
     if source.format == FileFormat.TEXT:
         return read_plain_texts(source, split_pairs)
     if source.format == FileFormat.CONLL:
@@ -76,7 +76,7 @@ def read_documents(
 
 
 def read_row_documents(source: DataSource) -> Iterator[Document]:
-    """Yields the documents of an open file that is not plain text."""
+    """Yields the documents of `source`, which is not plain text."""
     documents: Iterator[Document]
     if source.format == FileFormat.CONLL:
         examples = read_text_inputs(source, split_pairs=False)
@@ -87,7 +87,7 @@ def read_row_documents(source: DataSource) -> Iterator[Document]:
 
 
 def split_pair(line: str) -> tuple[str, str | None]:
-    """Splits "A ||| B" at the last separator, as Google's `extract_features.py` does."""
+    """Splits the `line` "A ||| B" at the last separator, as `extract_features.py` does."""
     first, separator, second = line.rpartition(PAIR_SEPARATOR)
     return (first, second) if separator else (line, None)
 
@@ -101,7 +101,7 @@ def read_plain_texts(source: DataSource, split_pairs: bool) -> Iterator[TextExam
 
 
 def get_pair_text(table: Table, row: Row, indices: Sequence[int]) -> str | None:
-    """Returns the second text. A JSON object may omit "text_pair" to be a single text."""
+    """Returns the second text of `row`. A JSON object may omit "text_pair" to be a single text."""
     if not indices:
         return None
     if indices[0] not in row.cells and list(indices) == [table.columns.find_column("textpair")]:
@@ -125,7 +125,7 @@ def _join_words(
 def _create_row_converter(
     source: DataSource, table: Table
 ) -> tuple[list[int | None], Callable[[Row], TextExample]]:
-    """Returns the columns of the texts and the id, and a function that reads them from a row."""
+    """Returns the text and id columns of `table`, and a function that reads them from a row."""
     word_indices = table.columns.find_columns(column_names.WORD_NAMES)[:1]
     has_text = table.columns.find_columns(column_names.TEXT_NAMES)
     pair_indices: list[int]

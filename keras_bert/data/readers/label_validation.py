@@ -46,7 +46,7 @@ def filter_by_label[T: TextExample](
 
 
 def filter_by_numeric_label[T: TextExample](source: DataSource, examples: Sequence[T]) -> list[T]:
-    """Returns the examples whose label is a number, and records the others as invalid."""
+    """Returns the `examples` whose label is a number, and records the others as invalid."""
     texts = [example.label for example in examples if isinstance(example.label, str)]
     # "1,234" could have a thousands separator, unless another label such as "4,5" rules that out.
     has_decimal_commas = any(map(_DECIMAL_COMMA_NUMBER.fullmatch, texts)) and not any(
@@ -131,7 +131,7 @@ def _filter_by_class_label[T: TextExample](
 
 
 def _ends_with_total(examples: Sequence[TextExample]) -> bool:
-    """Returns whether the last example has a caption as its text, and the sum as its label."""
+    """Returns whether the last of `examples` has a caption as its text and the sum as its label."""
     if len(examples) < 4 or len(examples[-1].text.split()) > 2:
         return False
     if not all(isinstance(e.label, str) and label_syntax.is_number(e.label) for e in examples):
@@ -148,7 +148,7 @@ def _resolve_names(
     declared_names: Sequence[str],
     known_labels: Sequence[str],
 ) -> dict[str, str]:
-    """Maps each label to the name that it spells or, if it is an index, refers to.
+    """Maps each of `file_labels` to the name that it spells or, if it is an index, refers to.
 
     The result is empty if the user gave neither names nor `first_label_index`.
     """
@@ -196,7 +196,7 @@ def _find_label_errors(
 
 
 def get_label(table: Table, row: Row, indices: Sequence[int]) -> label_syntax.Label:
-    """Returns the labels in one column, or the names of the 0/1 columns or keys that are 1."""
+    """Returns the labels in one cell of `row`, or the names of its 0/1 cells or keys that are 1."""
     if not indices:
         return None
     if len(indices) > 1:

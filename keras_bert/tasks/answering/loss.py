@@ -32,6 +32,6 @@ class SpanLoss(Loss):
 
 
 def _compute_normalizers(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
-    """Returns the `[sequences, 2]` log-normalizers of the start and end softmaxes."""
+    """Returns the `[sequences, 2]` log-normalizers of the start and end `logits`."""
     sequence_ids = tf.reshape(batch["input_mask"], [-1]) - 1
     return segment_ops.compute_log_sum_exp(logits, sequence_ids, tf.size(batch["cls_indices"]))

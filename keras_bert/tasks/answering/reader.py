@@ -27,7 +27,7 @@ class QuestionReader(ExampleReader[Question]):
     splits_pairs = True
 
     def read_unlabeled(self, path: StrPath) -> list[Question]:
-        """Reads pairs of a question and its context, for a teacher to answer."""
+        """Reads pairs of a question and its context from `path`, for a teacher to answer."""
         return [
             Question(example.text, example.pair or "", "", (), path=example.path, line=example.line)
             for example in super().read_unlabeled(path)

@@ -187,7 +187,7 @@ class Answerer(Task):
     def adapt_to_examples(
         self, examples: Sequence[Any], teacher: TaskDefinition | None = None
     ) -> None:
-        """Replaces a threshold that was tuned for the previous weights, and overlaps windows."""
+        """Without a `teacher`, resets a tuned threshold, and makes the windows overlap."""
         if teacher is None and not self.has_user_setting("no_answer_threshold"):
             self.set_learned_settings(self.infer_settings(examples, {}))
         if teacher is None and not (self.is_legacy_run or self.has_user_setting("doc_stride")):
@@ -196,7 +196,7 @@ class Answerer(Task):
     def tokenize_examples(
         self, examples: Sequence[Question], labeled: bool = True
     ) -> TokenizedDataset:
-        """Each window is an item. One that lacks part of the answer has [CLS] as its target."""
+        """Each window of `examples` is an item. Its target is [CLS] if it lacks the answer."""
 
         def tokenize(chunk: Sequence[Question]) -> tuple[sequences.Sequences, np.ndarray]:
             _, tokens, windows, joined, window_offsets = self._preprocess_examples(chunk)
@@ -221,7 +221,7 @@ class Answerer(Task):
     def compare_targets(
         self, examples: Sequence[Question], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
-        """Decodes the targets as `infer` decodes logits, and compares each first answer."""
+        """Decodes `dataset.targets` as `infer` decodes logits, and compares each first answer."""
         offset = 0
         for batch in itertools.batched(examples, round_trip.DECODING_BATCH_SIZE):
             context = self._preprocess_examples(batch)

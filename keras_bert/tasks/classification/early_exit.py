@@ -149,7 +149,7 @@ class EarlyExit:
         return tf.stack(features, 1), self._run_last_layer(run_layers, hidden_states, lengths)
 
     def apply_head(self, features: tf.Tensor, exit_index: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns one head's logits, `[sequences, units]`, and its uncertainty, `[sequences]`.
+        """Returns the logits of head `exit_index` for `features`, and their uncertainty.
 
         The uncertainty is the entropy divided by its maximum. For sigmoid outputs, it is that of
         the least certain label.
@@ -176,7 +176,7 @@ class EarlyExit:
         return True
 
     def _embed_sequences(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns the embeddings in the order of the sequences, their lengths and token types."""
+        """Returns the embeddings of `batch` in sequence order, the lengths and token types."""
         embeddings, context = self._task.encoder.embed(batch, skip_padding=True)
         sequence_ids, type_ids = (
             tf.gather(tf.reshape(batch[name], [-1]), batch["token_indices"])

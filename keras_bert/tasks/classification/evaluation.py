@@ -15,7 +15,7 @@ from keras_bert.tasks.classification.class_targets import encode_targets
 
 
 def evaluate_classifier(model: Model, examples: Sequence[TextExample]) -> metrics.EvaluationResult:
-    """Scores a classifier's or a regression's records. Memory does not grow with rows x labels."""
+    """Scores the records of `model` for `examples`. Memory does not grow with rows x labels."""
     from scipy import sparse
 
     metadata = model.metadata

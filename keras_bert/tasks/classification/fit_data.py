@@ -160,7 +160,7 @@ def _is_target_row(row: Any, label_count: int) -> bool:
 
 
 def _build_metrics(task: TaskDefinition, targets: np.ndarray) -> tuple[list[Any], list[Any]]:
-    """Creates the variables of the compiled metrics. Returns the plain and the weighted ones."""
+    """Creates the variables of the metrics of `task`. Returns the plain and the weighted ones."""
     groups = [metric for metric in task.metrics if hasattr(metric, "metrics")]
     if not groups:
         return [], []

@@ -12,7 +12,7 @@ from keras_bert.inference.model_metadata import Arrays, encode_utf8
 
 
 def create_example_signatures(graph: InferenceGraph, labels: list[str]) -> dict[str, Signature]:
-    """Returns TF Serving's Classify and Regress, on `tf.Example`s with `text` and `text_pair`."""
+    """Returns Classify and Regress for `graph`, on `tf.Example`s with `text` and `text_pair`."""
 
     def compute_scores(examples: tf.Tensor) -> tf.Tensor:
         features = {

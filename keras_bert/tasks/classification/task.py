@@ -166,12 +166,11 @@ class Classifier(Task, RerankMixin):
         self.early_exit.set_threshold(value)
 
     def infer(self, *args: Any, **kwargs: Any) -> list[Record]:
-        """See `TaskDefinition.infer`."""
         with self.early_exit.hold_threshold():
             return super().infer(*args, **kwargs)
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """Returns the scores of the complete model, as calling it does. See `Task.predict`."""
+        """Returns the scores of the complete model, as calling it does. `Task` has the `args`."""
         with self.early_exit.hold_threshold(disables_exits=True):
             return super().predict(*args, **kwargs)
 
@@ -184,7 +183,7 @@ class Classifier(Task, RerankMixin):
         return self.early_exit.compute_logits(batch, layer_stack_fn)
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """Joins `text` and `text_pair`. `is_pair` marks the rows that have both."""
+        """Joins `text` and `text_pair` of `inputs`. `is_pair` marks the rows that have both."""
         text = self.prompt + inputs["text"] if self.prompt else inputs["text"]
         texts = (text, inputs.get("text_pair"), inputs.get("is_pair", True))
         return Preprocessed(*encode_texts(self.tokenizer, self.max_length, self.long_text, *texts))
@@ -192,7 +191,7 @@ class Classifier(Task, RerankMixin):
     def compute_head_inputs(
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        """Returns the head's `[sequences, head_input_count * hidden_size]` input."""
+        """Maps `hidden_states` to `[sequences, head_input_count * hidden_size]`."""
         return self.encoder.pool_sequences(hidden_states, batch, seed)
 
     @property
@@ -252,12 +251,12 @@ class Classifier(Task, RerankMixin):
     def adapt_to_examples(
         self, examples: Sequence[Any], teacher: TaskDefinition | None = None
     ) -> None:
-        """Standardizes a regression's targets."""
+        """Standardizes a regression's targets, which `examples` or `teacher` give."""
         if self.problem_type == REGRESSION and len(self.labels) == 1:
             self._standardize_targets(examples, teacher)
 
     def initialize_output_bias(self, dataset: TokenizedDataset) -> None:
-        """Starts new sigmoids at their labels' odds."""
+        """Starts new sigmoids at their labels' odds in `dataset`."""
         if self.problem_type == MULTI_LABEL and self.has_untrained_head():
             # From a bias of 0, the encoder would spend its first steps learning these constants.
             counts, bias = np.asarray(dataset.targets.sum(axis=0)), self.head.bias.numpy()
@@ -285,7 +284,7 @@ class Classifier(Task, RerankMixin):
     def tokenize_examples(
         self, examples: Sequence[TextExample], labeled: bool = True
     ) -> TokenizedDataset:
-        """Each window is an item with the label of its text."""
+        """Each window of `examples` is an item with the label of its text."""
         targets = class_targets.encode_training_targets(self.metadata, examples, labeled)
         dataset = class_targets.tokenize_texts(self, examples)
         return dataclasses.replace(dataset, targets=targets[dataset.targets])

@@ -80,7 +80,7 @@ def _embed_texts(
 def _rank_positives(
     examples: Sequence[RelatedTextExample], queries: Vectors, documents: Vectors, similarity: str
 ) -> np.ndarray:
-    """Returns the rank of each query's best positive. Other documents win a tie."""
+    """Returns the rank of each query's best positive. Other `documents` win a tie."""
     indices = {text: index for index, text in enumerate(documents)}
     positive_indices = collections.defaultdict(list)
     for example in examples:

@@ -48,7 +48,7 @@ class EmbeddingLoss(Loss):
         return _average_over_present(batch, tf.reshape(errors, [weights.shape[0], -1]))
 
     def _group_by_item(self, batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-        """Returns the `[items, texts, size]` vectors whose dot products the loss reads."""
+        """Returns `outputs` as `[items, texts, size]`, for the dot products of the loss."""
         outputs = outputs[:, : self._truncate_dim]
         if HAS_DOT_MARGINS not in batch:
             outputs = tf.math.l2_normalize(outputs, -1)
@@ -113,7 +113,7 @@ def _gather_replicas(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def _find_shared_positives(batch: Batch, query_ids: tf.Tensor) -> list[tf.Tensor]:
-    """Returns the ids of each query's shared positives, padded with -1, if the data has any."""
+    """Returns the shared positives of `query_ids`, padded with -1, if `batch` has any."""
     if SHARED_POSITIVES not in batch:
         return []
     pairs = batch[SHARED_POSITIVES]

@@ -92,7 +92,7 @@ class DenseModule(keras.layers.Layer):
         self.built = True
 
     def call(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Maps `[sequences, input_size]` to `[sequences, units]`."""
+        """Maps `vectors` from `[sequences, input_size]` to `[sequences, units]`."""
         outputs = tf.matmul(vectors, self.kernel)
         outputs = self._activation(outputs if self.bias is None else outputs + self.bias)
         if self.residual_kernel is not None:

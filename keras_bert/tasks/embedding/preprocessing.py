@@ -79,7 +79,7 @@ def wrap_token_ids(
 
 
 def create_signatures(embedder: TaskDefinition, graph: InferenceGraph) -> dict[str, Signature]:
-    """Returns the signature for token ids, and one for each prompt that is not the default.
+    """Returns the signature for token ids, and one for each other prompt of `embedder`.
 
     A prompt's name is not an input, because an unknown name would fail a whole batch of requests.
     """

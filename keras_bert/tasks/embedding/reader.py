@@ -210,7 +210,7 @@ class _RowConverter:
         ]
 
     def _get_texts(self, row: Row, indices: Sequence[int]) -> list[str]:
-        """Returns the non-blank texts in one cell, or the joined text of several."""
+        """Returns the non-blank texts in one cell of `row`, or the joined text of several."""
         if len(indices) > 1:
             texts = [self._table.get_joined_text(row, indices)]
         elif indices[0] not in row.cells:
@@ -233,7 +233,7 @@ class _RowConverter:
 
 
 def _select_pair_columns(source: DataSource, table: Table) -> tuple[list[int], list[list[int]]]:
-    """Returns the columns that form the query, and those that form each positive."""
+    """Returns the columns of `table` that form the query, and those that form each positive."""
     columns = table.columns
     is_default = source.config.text_pair_column is None
     has_query = source.config.text_column is not None or columns.find_columns(_QUERY_NAMES)
@@ -255,7 +255,7 @@ def _select_pair_columns(source: DataSource, table: Table) -> tuple[list[int], l
 def _select_negative_columns(
     source: DataSource, table: Table, used_indices: Sequence[int]
 ) -> list[int]:
-    """Returns the columns that each hold a negative or a list of them."""
+    """Returns the columns of `table` that each hold a negative or a list of them."""
     if indices := table.columns.select_columns("negative_column"):
         return indices
     indices = [i for i in _find_columns(table, _NEGATIVE_NAME) if i not in used_indices]

@@ -166,7 +166,7 @@ class Embedder(Task, SimilarityMixin):
     def adapt_to_examples(
         self, examples: Sequence[Any], teacher: TaskDefinition | None = None
     ) -> None:
-        """Gives empty `query` and `document` prompts the default prompt that training uses."""
+        """Gives empty `query` and `document` prompts the default prompt that `examples` get."""
         if not self.is_legacy_run:
             self.prompts = embedding_options.fill_retrieval_prompts(self.get_settings())
 

@@ -125,7 +125,7 @@ def check_scores(scores: np.ndarray, location: str, advice: str) -> None:
 def _tokenize_rows(
     embedder: TaskDefinition, rows: Sequence[Sequence[PromptedText]]
 ) -> TokenizedDataset:
-    """Returns an item for each row, whose targets are the ids of its texts, padded with -1."""
+    """Returns an item for each of `rows`. Its targets are its texts' ids, padded with -1."""
     # The losses need one vector for each text.
     mode = HEAD_TAIL if embedder.long_text == WINDOWS else embedder.long_text
     prompt_names = preprocessing.list_prompt_names(embedder)
@@ -190,7 +190,7 @@ def _add_margins(
 
 
 def _list_shared_positives(text_ids: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the constants with which the loss excludes a query's positives from its negatives."""
+    """Returns the constants that exclude a query's positives in `text_ids` from its negatives."""
     pairs = np.unique(text_ids[:, :2], axis=0)
     query_ids, positive_ids = pairs.T
     is_shared = (np.bincount(positive_ids)[positive_ids] > 1) | np.isin(

@@ -28,7 +28,7 @@ def _get_labels(batch: Tensors) -> Tensors:
 
 
 def compute_loss_sums(batch: Tensors, outputs: Tensors) -> Tensors:
-    """Returns each head's weighted sum of cross-entropies, by the head's name."""
+    """Returns each head's weighted sum of cross-entropies on `batch`, by the head's name."""
     cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
     return {
         name: tf.reduce_sum(

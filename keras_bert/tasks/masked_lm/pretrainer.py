@@ -142,7 +142,7 @@ class Pretrainer(MaskFiller):
         )
 
     def compile(self, optimizer: Any = None, *args: Any, **kwargs: Any) -> None:
-        """Configures training. The default optimizer has the learning rate of `pretrain`."""
+        """Configures training. The default `optimizer` has the learning rate of `pretrain`."""
         if optimizer is None:
             with self.distribute_strategy.scope():
                 optimizer = create_optimizer(TrainingConfig(), self.compute_default_learning_rate())

@@ -52,7 +52,7 @@ class MaskFiller(Task):
         self.head = self.encoder.create_masked_lm_head()
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """The context has the output row of each mask to fill, and each text's mask count."""
+        """The context has the output row of each mask of `inputs`, and each text's mask count."""
         tokens = self.tokenizer.encode_with_offsets(inputs["text"], masks=True)
         is_mask = tokens.ids == self.tokenizer.mask_id
         mask_indices = segment_ops.find_true_indices(is_mask)
@@ -83,7 +83,7 @@ class MaskFiller(Task):
     def apply_head(
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
     ) -> tf.Tensor:
-        """Returns `[masks, vocab_size]` logits."""
+        """Returns `[masks, vocab_size]` logits, for the masks of `batch`."""
         indices = batch["token_indices"]
         is_mask = tf.gather(tf.reshape(batch["input_word_ids"], [-1]), indices)
         is_mask = is_mask == self.tokenizer.mask_id

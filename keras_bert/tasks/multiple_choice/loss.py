@@ -20,6 +20,6 @@ class ChoiceLoss(SoftmaxCrossEntropy):
 
 
 def _group_by_item(batch: Batch, outputs: tf.Tensor) -> tf.Tensor:
-    """Reshapes `[items * choices, 1]` logits to `[items, choices]`, and masks absent choices."""
+    """Reshapes the logits `outputs` to `[items, choices]`, and masks absent choices."""
     logits = tf.where(batch["is_choice"], outputs[:, 0], MASK_VALUE)
     return tf.reshape(logits, [tf.size(batch["target_weights"]), -1])

@@ -160,7 +160,7 @@ def _has_key(row: _LabeledRow) -> bool:
 
 
 def _has_index(row: _LabeledRow) -> bool:
-    """Returns whether the label is a number, and the keys of the choices are not."""
+    """Returns whether the label of `row` is a number, and the keys of the choices are not."""
     return row.label.isdecimal() and not any(map(str.isdecimal, row.choice_keys))
 
 
@@ -179,7 +179,7 @@ def _find_choice_columns(keys: Sequence[str]) -> list[int]:
 
 
 def _get_choices(table: Table, row: Row, indices: Sequence[int]) -> tuple[list[str], list[str]]:
-    """Returns a row's choices up to the last that is not empty, and any keys in their cell."""
+    """Returns the choices of `row` up to the last non-empty one, and any keys in their cell."""
     keys: list[Any] = []
     if len(indices) > 1:
         cells = [table.get_text(row, index) if index in row.cells else "" for index in indices]

@@ -59,7 +59,7 @@ class MultipleChoice(Task):
         self.head = self.encoder.create_head(self.head_name, 1)
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """Builds a sequence for each non-empty choice of `choices`, `[texts, max_choices]`."""
+        """Builds a sequence for each non-empty choice in `inputs`, of `[texts, max_choices]`."""
         shape = tf.shape(inputs["choices"])
         choices = tf.reshape(inputs["choices"], [-1])
         indices = segment_ops.find_true_indices(choices != "")
@@ -111,7 +111,7 @@ class MultipleChoice(Task):
     def tokenize_examples(
         self, examples: Sequence[ChoiceExample], labeled: bool = True
     ) -> TokenizedDataset:
-        """An item has a sequence for each choice, of length 0 where it has fewer than others."""
+        """Each of `examples` has a sequence for each choice, padded with empty sequences."""
         choice_count = max(len(example.choices) for example in examples)
 
         def tokenize(chunk: Sequence[ChoiceExample]) -> tuple[sequences.Sequences, np.ndarray]:
@@ -154,7 +154,7 @@ class MultipleChoice(Task):
     def evaluate_examples(
         cls, model: Model, examples: Sequence[ChoiceExample], language: str | None = None
     ) -> metrics.EvaluationResult:
-        """Returns `accuracy`, the official metric of SWAG and COPA."""
+        """Returns the `accuracy` of `model`, the official metric of SWAG and COPA."""
         predictions = [
             {"line": e.line, "text": e.text, "choices": e.choices, "expected": e.label, **record}
             for e, record in zip(examples, metrics.stream_records(model, examples), strict=True)

@@ -145,7 +145,7 @@ def _read_table(source: DataSource, with_labels: bool) -> Iterator[SpanExample]:
 
 
 def _select_span_columns(source: DataSource, table: Table) -> list[int]:
-    """Returns one column of spans, four of offsets, or none if the texts mark their spans."""
+    """Returns one span column of `table`, four of offsets, or none if texts mark their spans."""
     columns = table.columns
     span_names = [["spans"], ["target"]] if source.format == FileFormat.JSON else [["spans"]]
     indices = columns.select_columns("span_columns", span_names)
@@ -180,7 +180,7 @@ def _check_inclusive_ends(source: DataSource, rows: Sequence[Row], indices: Sequ
 
 
 def _locate_wsc_span(text: str, target: dict[str, Any], key: str) -> Span:
-    """Converts one of WSC's spans, a text and the index of its first word, to offsets."""
+    """Converts WSC's span `key`, a text and the index of its first word, to offsets."""
     index, span_text = target.get(f"{key}_index"), target.get(f"{key}_text")
     words = list(re.finditer(r"\S+", text))
     if not isinstance(span_text, str) or not isinstance(index, int) or not 0 <= index < len(words):

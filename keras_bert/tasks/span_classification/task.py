@@ -67,7 +67,7 @@ class SpanClassifier(Classifier):
                 raise InputError(f"`{name}` does not apply to the task {self.task_name}.")
 
     def preprocess(self, inputs: Tensors) -> Preprocessed:
-        """Joins the tokens around each span. `is_pair` marks the rows that have `text_pair`."""
+        """Joins the tokens around each span of `inputs`. `is_pair` marks rows with `text_pair`."""
         text = inputs["text"]
         pair = inputs.get("text_pair", tf.fill(tf.shape(text), ""))
         is_pair = inputs.get("is_pair", tf.fill(tf.shape(text), "text_pair" in inputs))
@@ -150,7 +150,7 @@ class SpanClassifier(Classifier):
     def compare_targets(
         self, examples: Sequence[Any], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
-        """Compares each label, and checks that the tokens tell its two spans apart."""
+        """Compares each label, and checks that the tokens in `dataset` tell its two spans apart."""
         comparisons = super().compare_targets(examples, dataset)
         rows = zip(examples, dataset.features[_SPAN_POSITIONS].tolist(), comparisons, strict=True)
         for example, positions, mismatch in rows:

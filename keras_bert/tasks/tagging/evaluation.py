@@ -16,7 +16,7 @@ from keras_bert.tasks.tagging.word_tags import get_entities, get_word_tags
 
 
 def evaluate_tagger(model: Model, examples: Sequence[TaggedSentence]) -> metrics.EvaluationResult:
-    """Returns the accuracy of word-level tags, or else seqeval's entity scores."""
+    """Returns the accuracy of `model` for word-level tags, or else seqeval's entity scores."""
     labels = model.metadata.labels
     is_word_level = tags.are_word_level_tags(labels)
     if not is_word_level:

@@ -170,7 +170,7 @@ class _TableReader:
         return self._raw_text_index is not None
 
     def _get_raw_text(self, row: Row, has_spans: bool) -> str:
-        """Returns the text of a row that also has words, if its offsets refer to that text."""
+        """Returns the text of a `row` that also has words, if its offsets refer to that text."""
         words = convert_to_list(row.cells.get(self._text_index)) or ()
         may_count_words = has_spans and any(isinstance(word, str) for word in words)
         if self._raw_text_index is None or (
@@ -185,7 +185,7 @@ class _TableReader:
         return self._table.get_text(row, self._raw_text_index)
 
     def _get_label_items(self, row: Row, may_be_absent: bool) -> list[Any]:
-        """Returns the tags or spans. Annotation tools omit the key if a text has no spans."""
+        """Returns the tags or spans of `row`. Annotation tools omit the key if there is none."""
         value = row.cells.get(self._label_index)
         if may_be_absent and value is None:
             if not any(row.cells.get(index) for index in self._other_span_indices):

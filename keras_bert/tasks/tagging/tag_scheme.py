@@ -93,7 +93,7 @@ class TagScheme:
 
 
 def _normalize_tags(tag_names: dict[str, str]) -> dict[str, str]:
-    """Rewrites "b_PER" and "PER-B" as "B-PER", "o" as "O", and a bare "B" as "B-ENTITY"."""
+    """Rewrites `tag_names`: "b_PER" and "PER-B" as "B-PER", "o" as "O", "B" as "B-ENTITY"."""
     names = set(tag_names.values())
     if "B" in names and names <= _UNTYPED_TAGS | {tags.OUTSIDE_TAG}:
         new_names = {name: f"{name}-{_UNTYPED_ENTITY}" for name in _UNTYPED_TAGS}

@@ -205,7 +205,7 @@ class Tagger(Task):
         self.set_learned_settings(settings)
 
     def tokenize_examples(self, examples: Sequence[Any], labeled: bool = True) -> TokenizedDataset:
-        """Each word has its target at its first token, in the window that inference reads."""
+        """Each word of `examples` has its target at the token that inference reads."""
         if labeled:
             check_entity_types(examples, self.labels)
         tag_indices = word_tags.map_tags_to_labels(self.labels)
@@ -237,7 +237,7 @@ class Tagger(Task):
     def compare_targets(
         self, examples: Sequence[TaggedSentence], dataset: TokenizedDataset
     ) -> round_trip.Comparisons:
-        """Decodes the targets as `evaluate` decodes logits, and compares each entity."""
+        """Decodes `dataset.targets` as `evaluate` decodes logits, and compares each entity."""
         offset = 0
         for batch in itertools.batched(examples, round_trip.DECODING_BATCH_SIZE):
             inputs = {"text": create_text_tensor([example.text for example in batch])}

@@ -17,7 +17,7 @@ _SUBSTITUTE_PREFIXES = {"B": "BI", "I": "I", "E": "EI", "S": "SBI"}
 
 
 def get_word_tags(word_starts: Sequence[int], entities: Iterable[Entity]) -> list[str]:
-    """Returns the BIOES tag of each word, given the words' sorted start offsets."""
+    """Returns the BIOES tag of each word, given the sorted `word_starts` and the `entities`."""
     word_tags = [OUTSIDE_TAG] * len(word_starts)
     for entity in entities:
         first, stop = (bisect.bisect_left(word_starts, x) for x in (entity.start, entity.end))
