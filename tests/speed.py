@@ -17,6 +17,9 @@ gc.set_threshold(100_000)
 
 # The tests in each of these directories share costly session fixtures, so one worker runs them.
 _GROUPED_DIRECTORIES = ("workflows", "export", "serving", "training", "pretraining", "models")
+# Grappler takes a third of the time of a tiny model's first call. These directories test the logic
+# around the graphs and run without it. The others run every task's graphs as users do.
+_UNOPTIMIZED_DIRECTORIES = ("tasks", "workflows", "pretraining", "commands", "search", "data")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -25,13 +28,22 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             directory = _get_directory(item)
-            group = directory if directory in _GROUPED_DIRECTORIES else item.path.stem
+            group = directory if directory in _GROUPED_DIRECTORIES else str(item.path)
             item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=_get_rank)
 
 
 def pytest_collection_finish():
     gc.freeze()  # Later collections skip the millions of objects that imports create.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Switches Grappler for `tf.function`. The Session of an export has its own setting."""
+    import tensorflow as tf
+
+    is_disabled = _get_directory(item) in _UNOPTIMIZED_DIRECTORIES
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_disabled})
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -39,7 +39,7 @@ def get_rotation():
 
 def select_sample(rotation):
     generator = random.Random(rotation)
-    return [generator.choice(SUPPORTED_CASES), generator.choice(REFUSED_CASES)]
+    return [*generator.sample(SUPPORTED_CASES, 3), generator.choice(REFUSED_CASES)]
 
 
 def format_case(case):

@@ -81,6 +81,23 @@ def select_small_statements(blocks):
                 yield language, statement
 
 
+def run_command_in_process(line):
+    """Runs `line` if it is a `keras-bert` command that needs no shell, and returns whether it ran.
+
+    That saves importing TensorFlow for each command.
+    """
+    command, output_path = re.fullmatch(r"(.*?)(?: > ([\w./-]+))?", line).groups()
+    needs_shell = re.search(r"[|<>&$]|--num_cpu_devices", re.sub(r'"[^"]*"', "", command))
+    if needs_shell or not command.startswith("keras-bert "):
+        return False
+    with contextlib.ExitStack() as stack:
+        if output_path:
+            output_file = stack.enter_context(open(output_path, "w", encoding="utf-8"))
+            stack.enter_context(contextlib.redirect_stdout(output_file))
+        assert commands.main(shlex.split(command, comments=True)[1:]) == 0, line
+    return True
+
+
 @pytest.fixture
 def run_example(tmp_path, monkeypatch):
     """Runs code in an empty directory that has `examples/`. Background jobs end with the test."""
@@ -135,13 +152,13 @@ def test_small_statements_exclude_dependents_of_large_model():
 @pytest.mark.integration
 @for_each_page("sh|python")
 def test_small_examples_run(page, run_example):
-    """A plain command runs in this process, which saves importing TensorFlow each time."""
     for language, code in select_small_statements(read_blocks(page, "sh|python")):
-        is_plain = not re.search(r"[|<>&$\n]|--num_cpu_devices", re.sub(r'"[^"]*"', "", code))
-        if language == "sh" and code.startswith("keras-bert ") and is_plain:
-            assert commands.main(shlex.split(code, comments=True)[1:]) == 0, code
-        else:
+        if language == "python" or "<<" in code:
             run_example(language, code)
+            continue
+        for line in code.splitlines():
+            if not run_command_in_process(line):
+                run_example(language, f"{line}\n")
 
 
 @pytest.mark.slow

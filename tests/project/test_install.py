@@ -1,12 +1,15 @@
 """Packaging: the lock file, the wheel, and installation into an empty environment."""
 
+import filecmp
 import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tomllib
 import zipfile
+from pathlib import Path
 
 import pytest
 import transformers
@@ -47,11 +50,28 @@ def wheel(repository, tmp_path_factory):
     return path
 
 
+def copy_bytecode(environment_directory):
+    """Copies the bytecode of each installed module that is identical in `environment_directory`.
+
+    Compiling TensorFlow and Keras again would take longer than the rest of the test.
+    """
+    source_root = Path(sysconfig.get_path("purelib"))
+    [target_root] = environment_directory.glob("lib/python*/site-packages")
+    for bytecode_path in source_root.rglob("__pycache__/*.pyc"):
+        source = bytecode_path.parent.with_name(f"{bytecode_path.name.partition('.')[0]}.py")
+        target = target_root / source.relative_to(source_root)
+        if source.exists() and target.exists() and filecmp.cmp(source, target):
+            shutil.copystat(source, target)  # Bytecode is valid for one modification time.
+            (target.parent / "__pycache__").mkdir(exist_ok=True)
+            shutil.copy(bytecode_path, target.parent / "__pycache__")
+
+
 def check_clean_install(requirement, directory):
     """Installs `requirement` with no extra and no lock, then exports, serves and calls gRPC."""
     python = directory / "environment/bin/python"
     run_uv("venv", f"--python={sys.executable}", directory / "environment")
     run_uv("pip", "install", f"--python={python}", requirement)
+    copy_bytecode(directory / "environment")
     demo = shutil.copy(ROOT / "examples/demo.py", directory)
     excluded = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
     environment = {name: value for name, value in os.environ.items() if name not in excluded}
