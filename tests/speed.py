@@ -19,7 +19,10 @@ gc.set_threshold(100_000)
 _GROUPED_DIRECTORIES = ("workflows", "export", "serving", "training", "pretraining", "models")
 # Grappler takes a third of the time of a tiny model's first call. These directories test the logic
 # around the graphs and run without it. The others run every task's graphs as users do.
-_UNOPTIMIZED_DIRECTORIES = ("tasks", "workflows", "pretraining", "commands", "search", "data")
+_UNOPTIMIZED_DIRECTORIES = (
+    *("tasks", "workflows", "pretraining", "commands", "search", "data"),
+    "pairwise",  # Only its training and its expected records: it serves through a Session.
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -36,6 +36,21 @@ def test_keras_file_gives_stored_records(name):
     tiny.assert_same(task.infer(**INPUTS[name]), EXPECTED[name])
 
 
+@pytest.mark.parametrize(
+    ("name", "load_model"),
+    [("early_exit", keras_bert.load), ("early_exit.keras", keras.saving.load_model)],
+)
+def test_stored_exit_heads_are_dropped_when_encoder_changes(name, load_model):
+    """0.2.0 tied the exit heads to the classifier's kernel alone."""
+    task = load_model(name)
+    weight = task.encoder.weights[0]
+    value = weight.numpy()
+    weight.assign(value + 1)
+    assert task.exit_threshold is None
+    weight.assign(value)
+    assert task.exit_threshold > 0
+
+
 def test_weights_file_gives_stored_records():
     task = keras_bert.load("model")
     task.encoder.enable_lora(2)

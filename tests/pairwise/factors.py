@@ -10,7 +10,7 @@ from tests.pairwise.tasks import TASKS
 FACTORS = {
     "task": list(TASKS),
     "family": [
-        *("bert", "albert", "distilbert", "electra"),
+        *("bert", "albert", "camembert", "distilbert", "electra"),
         *("modernbert", "mpnet", "roberta", "xlm-roberta"),
     ],
     "precision": ["float32", "bfloat16", "int8"],
