@@ -149,7 +149,7 @@ class BaseTokenizer(keras.layers.Layer):
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Returns int32 `[texts, None]` ids for the strings `texts`, without `cls` and `sep`."""
-        tokens = self._run_pipeline(self._stages, self._convert_texts(texts), with_offsets=False)
+        tokens = self._encode_texts(self._convert_texts(texts), masks=False, with_offsets=False)
         return tf.RaggedTensor.from_row_lengths(tokens.ids, tokens.counts, validate=False)
 
     def encode_with_offsets(self, texts: tf.Tensor, masks: bool = False) -> Tokens:
@@ -160,8 +160,7 @@ class BaseTokenizer(keras.layers.Layer):
             masks: Whether a typed `[MASK]`, or the model's own spelling of it, is the mask token.
         """
         texts = self._convert_texts(texts)
-        stages = self._stages_with_mask if masks else self._stages
-        tokens = self._run_pipeline(stages, texts, with_offsets=True)
+        tokens = self._encode_texts(texts, masks, with_offsets=True)
         return offsets.convert_to_code_points(tokens, texts)
 
     def find_word_starts(self, tokens: Tokens) -> tf.Tensor:
@@ -288,6 +287,8 @@ class BaseTokenizer(keras.layers.Layer):
         masks = dict.fromkeys((*self._mask_spellings, content), (self.mask_id, mask))
         self._stages = (*([AddedTokenMatcher(raw)] if raw else []), *stages)
         self._stages_with_mask = (AddedTokenMatcher(raw | masks), *stages)
+        # Keras would track, and `Model.export` would save, a `tf.function` in an attribute.
+        self._get_pipeline = functools.cache(self._create_pipeline)
 
     def _composes_in_model(self) -> bool:
         """Returns whether accents are composed only after added tokens have been matched."""
@@ -296,6 +297,20 @@ class BaseTokenizer(keras.layers.Layer):
     def _convert_texts(self, texts: tf.Tensor) -> tf.Tensor:
         texts = tf.convert_to_tensor(texts, tf.string)
         return offsets.sanitize_utf8(texts) if self._requires_valid_utf8 else texts
+
+    def _encode_texts(self, texts: tf.Tensor, masks: bool, with_offsets: bool) -> Tokens:
+        """Runs the pipeline on `texts`. All graphs share one trace, which shortens an export."""
+        pipeline = self._get_pipeline(masks, with_offsets)
+        return (pipeline.python_function if tf.executing_eagerly() else pipeline)(texts)
+
+    def _create_pipeline(
+        self, masks: bool, with_offsets: bool
+    ) -> tf.types.experimental.PolymorphicFunction:
+        def encode_texts(texts: tf.Tensor) -> Tokens:
+            stages = self._stages_with_mask if masks else self._stages
+            return self._run_pipeline(stages, texts, with_offsets)
+
+        return tf.function(encode_texts, [tf.TensorSpec([None], tf.string)], autograph=False)
 
     def _run_pipeline(
         self, stages: Sequence[Stage], texts: tf.Tensor, with_offsets: bool
