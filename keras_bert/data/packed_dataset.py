@@ -48,7 +48,6 @@ class TokenizedDataset:
         features: Arrays with a row for each sequence, in the order of `lengths.ravel()`. A batch
             has their rows in the order of its `cls_indices`.
         constants: Arrays that every batch has unchanged.
-        has_in_batch_negatives: Whether an item's loss depends on the other items of its batch.
     """
 
     ids: np.ndarray
@@ -59,7 +58,6 @@ class TokenizedDataset:
     weights: np.ndarray | None = None
     features: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     constants: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    has_in_batch_negatives: bool = False
 
     @classmethod
     def build(
