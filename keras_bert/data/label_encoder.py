@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import wrapt
 
 from keras_bert.data import label_syntax
 from keras_bert.data.examples import TextExample
@@ -15,6 +16,8 @@ from keras_bert.data.formats.rows import convert_to_python
 from keras_bert.data.label_syntax import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_bert.utils.errors import InputError
 
+# Imported on demand, because it adds to every command's start-up.
+sparse: Any = wrapt.lazy_import("scipy.sparse")
 logger = logging.getLogger(__name__)
 
 
@@ -61,7 +64,7 @@ class LabelEncoder:
         if is_numeric and rows and all(len(row) == len(self.names) for row in rows):
             matrix = np.array(rows, np.float32)
             if self.problem_type == MULTI_LABEL and ((matrix >= 0) & (matrix <= 1)).all():
-                return _create_sparse_array(matrix)
+                return sparse.csr_array(matrix)
             if self.problem_type == SINGLE_LABEL and np.isin(matrix, (0, 1)).all():
                 rows = [np.flatnonzero(row).tolist() for row in matrix]
                 indices = {index: index for index in range(len(self.names))}
@@ -133,7 +136,7 @@ class LabelEncoder:
         column_indices = np.fromiter(itertools.chain.from_iterable(index_rows), np.int32)
         row_offsets = np.cumsum([0, *map(len, index_rows)])
         data = np.ones(len(column_indices), np.float32)
-        return _create_sparse_array(
+        return sparse.csr_array(
             (data, column_indices, row_offsets), shape=(len(rows), len(self.names))
         )
 
@@ -171,9 +174,3 @@ def _convert_to_numbers(items: list[Any]) -> np.ndarray:
 
 def _generate_value_locations() -> Iterable[str]:
     return (f"y[{index}]" for index in itertools.count())
-
-
-def _create_sparse_array(*args: Any, **kwargs: Any) -> Any:
-    from scipy import sparse  # Imported on demand, because it adds to every command's start-up.
-
-    return sparse.csr_array(*args, **kwargs)

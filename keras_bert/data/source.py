@@ -128,16 +128,10 @@ def open_source(
         del preview  # Otherwise `tee` would buffer the whole file for it.
         is_seekable = isinstance(file, io.BufferedReader) and file.seekable()
         if file_format in (FileFormat.PARQUET, FileFormat.XLSX) and not is_seekable:
-            file = stack.enter_context(_copy_to_temporary_file(path, file))
+            stream, file = file, stack.enter_context(tempfile.TemporaryFile())
+            try:
+                shutil.copyfileobj(stream, file)
+            except streams.READ_ERRORS as error:
+                raise InputError(f"{path} cannot be read: {error}") from error
+            file.seek(0)
         yield DataSource(path, config, file_format, lines, file, invalid_rows)
-
-
-@contextlib.contextmanager
-def _copy_to_temporary_file(path: str, file: Any) -> Iterator[Any]:
-    with tempfile.TemporaryFile() as temporary_file:
-        try:
-            shutil.copyfileobj(file, temporary_file)
-        except streams.READ_ERRORS as error:
-            raise InputError(f"{path} cannot be read: {error}") from error
-        temporary_file.seek(0)
-        yield temporary_file

@@ -54,6 +54,7 @@ class BaseTokenizer(keras.layers.Layer):
     lower_case = False
     continues_word: np.ndarray
     _requires_valid_utf8 = True
+    _composes_in_model = False  # Whether accents are composed only after added tokens are matched.
     _mask_spellings: tuple[str, ...] = (MASK,)
 
     def __init__(
@@ -272,7 +273,7 @@ class BaseTokenizer(keras.layers.Layer):
             # A character table does not compose accents, so both spellings must match.
             decomposed = [unicodedata.normalize("NFD", content) for content in contents]
             with tf.init_scope():
-                strings = tf.constant(decomposed * self._composes_in_model() + contents)
+                strings = tf.constant(decomposed * self._composes_in_model + contents)
                 for normalizer in normalizers:
                     strings = normalizer.normalize(strings)
             patterns = zip(strings.numpy(), tokens * 2, strict=False)
@@ -289,10 +290,6 @@ class BaseTokenizer(keras.layers.Layer):
         self._stages_with_mask = (AddedTokenMatcher(raw | masks), *stages)
         # Keras would track, and `Model.export` would save, a `tf.function` in an attribute.
         self._get_pipeline = functools.cache(self._create_pipeline)
-
-    def _composes_in_model(self) -> bool:
-        """Returns whether accents are composed only after added tokens have been matched."""
-        return False
 
     def _convert_texts(self, texts: tf.Tensor) -> tf.Tensor:
         texts = tf.convert_to_tensor(texts, tf.string)

@@ -37,6 +37,8 @@ _MAX_WHITESPACE_CODE, _MAX_ASSIGNED_CODE = 0x3000, 0xE01EF
 class UnigramTokenizer(SentencePieceTokenizer):
     """Splits each word into its most probable pieces. See `SentencePieceTokenizer`."""
 
+    _composes_in_model = True
+
     def _configure_model(
         self, definition: Definition, normalizer_steps: list[dict[str, Any]], model: Any
     ) -> None:
@@ -57,9 +59,6 @@ class UnigramTokenizer(SentencePieceTokenizer):
         entries = definition["model"]["vocab"]
         pieces = [(token, round(score * _SCORE_SCALE) / _SCORE_SCALE) for token, score in entries]
         self._add_pieces(model, pieces)
-
-    def _composes_in_model(self) -> bool:
-        return True
 
     def _decode_vocabulary(self) -> list[str]:
         return [token.replace("▁", " ") for token in self.vocabulary]

@@ -5,6 +5,8 @@ import os
 
 from keras_bert.utils.errors import InputError
 
+_get_first_process_id = functools.cache(os.getpid)
+
 
 def check_not_forked() -> None:
     """Raises `InputError` in a fork of a process that has called this function.
@@ -17,8 +19,3 @@ def check_not_forked() -> None:
             "Start workers with the `spawn` method, as in `multiprocessing.get_context('spawn')`, "
             "or load models only after the fork (in gunicorn, without `--preload`)."
         )
-
-
-@functools.cache
-def _get_first_process_id() -> int:
-    return os.getpid()
