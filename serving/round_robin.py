@@ -89,7 +89,7 @@ class RoundRobinScheduler:
             task.output_names,
             (lambda _: self._wait_for_time_slice(task, requeue=True)) if is_oversized else None,
         )
-        if not is_oversized:  # Otherwise the duration includes active_task tasks' time slices.
+        if not is_oversized:  # Otherwise the duration includes other tasks' time slices.
             seconds = time.monotonic() - start_time
             self._estimator.record_batch(task.signature, seconds, token_count, cost)
         task.add_chunk_outputs(outputs)

@@ -9,9 +9,9 @@ from keras_bert.checkpoints.checkpoint import Checkpoint
 from keras_bert.utils.errors import InputError
 
 _TORCH_CLASSES = {
-    "identity": "torch.nn.modules.linear.Identity",
-    "sigmoid": "torch.nn.modules.activation.Sigmoid",
-    "tanh": "torch.nn.modules.activation.Tanh",
+    "identity": sentence_transformers.ACTIVATION_CLASSES["linear"],
+    "sigmoid": sentence_transformers.ACTIVATION_CLASSES["sigmoid"],
+    "tanh": sentence_transformers.ACTIVATION_CLASSES["tanh"],
 }
 _LEGACY_KEY = "sbert_ce_default_activation_function"
 

@@ -1,7 +1,6 @@
 """Converts the JSON of TF Serving's REST API to and from arrays and `tf.Example` messages."""
 
 import base64
-import binascii
 import math
 
 import numpy as np
@@ -133,7 +132,7 @@ def _convert_to_bytes(value: object, type_message: str) -> bytes:
         raise InvalidArgumentError(type_message)
     try:
         return base64.b64decode(value["b64"], validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise InvalidArgumentError("Unable to base64 decode a value.") from None
 
 
@@ -166,6 +165,6 @@ def _write_example(features: object, example: tf.train.Example) -> None:
         elif value_types <= {int, bool} and all(abs(item) < 2**63 for item in values):
             feature.int64_list.value.extend(int(item) for item in values)
         elif value_types in ({float}, {int, float}):
-            feature.float_list.value.extend(item for item in values)
+            feature.float_list.value.extend(values)
         else:
             raise InvalidArgumentError(type_message)
