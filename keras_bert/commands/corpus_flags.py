@@ -8,7 +8,6 @@ from absl import flags
 
 from keras_bert.commands import flag_definitions
 from keras_bert.data.config import CORPUS_FIELDS, DataConfig
-from keras_bert.utils.config_fields import list_fields
 from keras_bert.workflows.model_config import CheckpointConfig
 from keras_bert.workflows.pretrain_config import CorpusConfig
 
@@ -24,5 +23,4 @@ def define_corpus_flags(
     """
     flag_definitions.define_flags(flag_values, config_class, exclude=exclude)
     flag_definitions.define_flags(flag_values, CheckpointConfig)
-    other_fields = {field.name for field, *_ in list_fields(DataConfig)} - set(CORPUS_FIELDS)
-    flag_definitions.define_flags(flag_values, DataConfig, exclude=other_fields)
+    flag_definitions.define_flags(flag_values, DataConfig, include=CORPUS_FIELDS)

@@ -3,8 +3,6 @@
 Writes the next version under --output_dir: a SavedModel from raw text to the task's outputs.
 """
 
-import dataclasses
-
 from absl import flags
 
 from keras_bert.commands import console
@@ -16,13 +14,12 @@ from keras_bert.workflows.model_config import InferenceConfig
 
 # The check reads only the texts and pairs of --input_file.
 _SAMPLE_FIELDS = (*CORPUS_FIELDS, "text_pair_column")
-_OTHER_FIELDS = [f.name for f in dataclasses.fields(DataConfig) if f.name not in _SAMPLE_FIELDS]
 
 
 def define_flags(flag_values: flags.FlagValues) -> None:
     define_config_flags(flag_values, InferenceConfig)
     define_config_flags(flag_values, ExportConfig)
-    define_config_flags(flag_values, DataConfig, exclude=_OTHER_FIELDS)
+    define_config_flags(flag_values, DataConfig, include=_SAMPLE_FIELDS)
 
 
 def run(options: flags.FlagValues, _: list[str]) -> None:

@@ -65,6 +65,8 @@ class TaskDefinition(keras.Model):
             attributes of the task, and `config.json` has them under `keras_bert`.
         learned_settings: The attributes that training sets. Their values must be JSON values.
         tuned_settings: For each attribute that validation tunes, the metric with its value.
+        row_output: The output that `call` and `predict` return, if it is one row for each text.
+        has_token_outputs: Whether the head gives a row for each slot, and not for each sequence.
         reads_masks: Whether `[MASK]` in a text is the mask token.
         default_max_length: An upper bound on the default of `max_length`.
         step_count_factor: The number of steps that the task needs, relative to a classifier.
@@ -86,6 +88,8 @@ class TaskDefinition(keras.Model):
     stored_settings: ClassVar[tuple[str, ...]] = ()
     learned_settings: ClassVar[tuple[str, ...]] = ()
     tuned_settings: ClassVar[dict[str, str]] = {}
+    row_output: ClassVar[str | None] = None
+    has_token_outputs: ClassVar[bool] = False
     reads_masks: ClassVar[bool] = False
     default_max_length: ClassVar[int | None] = None
     step_count_factor: ClassVar[int] = 1
@@ -134,7 +138,7 @@ class TaskDefinition(keras.Model):
         self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
     ) -> tf.Tensor:
         """Maps `hidden_states`, `[slots, hidden_size]`, to a row for each sequence or slot."""
-        raise NotImplementedError
+        return self.head(hidden_states, seed=seed)
 
     @property
     def reads_cls_only(self) -> bool:
@@ -146,6 +150,8 @@ class TaskDefinition(keras.Model):
 
     def select_outputs(self, head_outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
         """Returns what `postprocess` needs of `head_outputs`, as a matrix in sequence order."""
+        if self.has_token_outputs:
+            return tf.gather(head_outputs, batch["token_indices"])
         return head_outputs
 
     def postprocess(self, outputs: tf.Tensor, context: Any) -> Tensors:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import os
@@ -10,22 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints import Checkpoint, huggingface
 from keras_bert.inference.model_metadata import DEFAULT_SIGNATURE
-from keras_bert.inference.prediction import Model
-from keras_bert.layers import packing
-from keras_bert.tasks import keras_fit, keras_inputs, round_trip, serialization
+from keras_bert.tasks import keras_fit, keras_inference, keras_inputs, round_trip, serialization
 from keras_bert.tasks.base import TaskDefinition
-from keras_bert.tasks.distributed_inference import DistributedModel
 from keras_bert.tasks.keras_fit import FitData
 from keras_bert.tasks.keras_inputs import BatchLimit
 from keras_bert.training import distribution, keras_callbacks
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.optimizers import BertOptimizer
-from keras_bert.training.trainer import Trainer
 from keras_bert.utils import compat, process_state
 from keras_bert.utils.errors import InputError
 from keras_bert.utils.forking import check_not_forked
@@ -51,12 +45,10 @@ class Task(TaskDefinition):
     `TaskDefinition` has the constructor's arguments, and the hooks that a subclass implements.
 
     Attributes:
-        row_output: The output that `call` and `predict` return, if it is one row for each text.
         default_metrics: The default of `compile`. None if Keras's losses and metrics do not apply.
         fits_token_ids: Whether `call` and `compute_loss` suit Keras's own loop, on token ids.
     """
 
-    row_output: ClassVar[str | None] = None
     default_metrics: tuple[str, ...] | None = None
     fits_token_ids: ClassVar[bool] = False
 
@@ -155,19 +147,7 @@ class Task(TaskDefinition):
         """
         if isinstance(inputs, dict) and "input_word_ids" in inputs:
             return self.forward(inputs, training)
-        if self.row_output is None:
-            raise InputError(f"The task {self.task_name} gives records: call `infer`.")
-        inputs = keras_inputs.order_columns(self, inputs)
-        columns = [tf.convert_to_tensor(c) for c in (inputs if type(inputs) is tuple else [inputs])]
-        if len(columns) == 1 and columns[0].shape[1:] == [2]:
-            columns = tf.unstack(columns[0], axis=1)
-        names = self.signature_inputs[self.metadata.get_signature_name(len(columns))]
-        sequences, context, features = self.preprocess(
-            {name: tf.reshape(column, [-1]) for name, column in zip(names, columns, strict=False)}
-        )
-        batch = packing.pack(sequences) | dict(features)
-        outputs = self.select_outputs(self.forward(batch, training), batch)
-        return self.postprocess(outputs, context)[self.row_output]
+        return keras_inference.call_on_texts(self, inputs, training)
 
     @_pass_token_ids_to_keras
     def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
@@ -200,40 +180,13 @@ class Task(TaskDefinition):
             A classifier's scores or an embedder's vectors, as a `[texts, units]` array. For any
             other task, the records of `infer`.
         """
-        check_not_forked()
-        self.check_trained()
-        keras_inputs.check_counts(batch_size=batch_size, steps=steps)
-        data = keras_inputs.read_data(self, x, limit=keras_inputs.BatchLimit(steps, batch_size))
-        example_count = keras_inputs.count_examples(data.x) or 1
-        default_size = data.batch_size or keras_inputs.DEFAULT_BATCH_SIZE
-        batch_size = batch_size or (default_size if steps else example_count)
-        starts = range(0, example_count, batch_size)[:steps]
-        model: Model = self
-        strategy = self.distribute_strategy
-        is_tpu = distribution.get_device_type(strategy) == "TPU"
-        # A multi-task model has no single `forward`, and runs on the first local device.
-        if (strategy.num_replicas_in_sync > 1 or is_tpu) and not self.metadata.tasks:
-            model = DistributedModel(self, TrainingConfig(xla=self._use_xla), strategy)
-        verbose = 0 if verbose == "auto" else verbose
-        callbacks = self._create_callback_list(callbacks, verbose, 1, len(starts), False)
-        self.stop_predicting, records = False, []
-        callbacks.on_predict_begin()
-        for step, start in enumerate(starts):
-            callbacks.on_predict_batch_begin(step)
-            batch = keras_inputs.slice_examples(data.x, slice(start, start + batch_size))
-            texts, inputs = keras_inputs.get_infer_arguments(self, batch)
-            batch_records = model.infer(*texts, **inputs)
-            records += batch_records
-            callbacks.on_predict_batch_end(step, {"outputs": self._convert_records(batch_records)})
-            if self.stop_predicting:
-                break
-        callbacks.on_predict_end()
-        return self._convert_records(records)
+        config = TrainingConfig(xla=self._use_xla)
+        return keras_inference.predict(self, config, x, batch_size, verbose, steps, callbacks)
 
     def export(
         self, filepath: Any, format: str = "tf_saved_model", *args: Any, **kwargs: Any
     ) -> None:
-        """Writes Keras's own SavedModel. `keras_bert.export.save` has every signature and runtime.
+        """Writes Keras's own SavedModel to `filepath`, without the runtimes of `export.save`.
 
         Its `serve` is `call` if the task has one row of numbers for each text, and otherwise the
         function of the `serving_default` signature.
@@ -251,12 +204,6 @@ class Task(TaskDefinition):
         if len(args) < 2 and kwargs.get("input_signature") is None:
             kwargs["input_signature"] = [tf.TensorSpec([None], tf.string, "text")]
         super().export(filepath, format, *args, **kwargs)
-
-    def _convert_records(self, records: list[Any]) -> Any:
-        if self.row_output is None:
-            return records
-        rows = (record[self.row_output] for record in records)
-        return np.array([[*x.values()] if isinstance(x, dict) else x for x in rows], np.float32)
 
     # Training.
 
@@ -364,29 +311,16 @@ class Task(TaskDefinition):
             A `keras.callbacks.History`.
         """
         check_not_forked()
-        if not 0 <= validation_split < 1:
-            raise InputError(f"`validation_split` must be in [0, 1); received {validation_split}.")
+        keras_inputs.check_counts(batch_size=batch_size, steps_per_epoch=steps_per_epoch)
         if not shuffle:
             raise InputError(
                 "`shuffle=False` is not supported: each batch samples every band of lengths. "
                 "Remove it; `random_seed` fixes the order."
             )
-        keras_inputs.check_counts(
-            batch_size=batch_size,
-            steps_per_epoch=steps_per_epoch,
-            validation_steps=validation_steps,
-            validation_batch_size=validation_batch_size,
+        validation = keras_fit.Validation(
+            validation_split, validation_steps, validation_batch_size, validation_freq
         )
-        if validation_data is not None and validation_split:
-            raise InputError("Pass only one of `validation_split` and `validation_data`.")
-        if validation_data is None and not validation_split:
-            for name, is_set in [
-                ("validation_steps", validation_steps is not None),
-                ("validation_batch_size", validation_batch_size is not None),
-                ("validation_freq", validation_freq != 1),
-            ]:
-                if is_set:
-                    raise InputError(f"`{name}` needs `validation_data` or `validation_split`.")
+        validation.check(has_data=validation_data is not None)
         limit = BatchLimit(steps_per_epoch and steps_per_epoch * epochs, batch_size)
         data = self._read_fit_data(x, y, sample_weight, class_weight, limit=limit)
         config = self._create_training_config(
@@ -399,37 +333,18 @@ class Task(TaskDefinition):
             limit = BatchLimit(validation_steps, validation_batch_size)
             arguments = keras_inputs.unpack_validation_data(validation_data)
             held_out = self._read_fit_data(*arguments, limit=limit)
-        elif validation_split:
-            data, held_out = zip(
-                *(task_data.split(1 - validation_split) for task_data in data), strict=True
-            )
-        mixture, step_counts = keras_fit.create_mixture(self, data, config, max_mismatch_rate)
-        steps_per_epoch = steps_per_epoch or sum(step_counts)
-        callbacks = self._create_callback_list(callbacks, verbose, epochs, steps_per_epoch)
-        if held_out:
-            if not (validation_batch_size or validation_steps):  # Steps count a dataset's batches.
-                sizes = {id(task_data.task): task_data.batch_size for task_data in data}
-                held_out = [
-                    dataclasses.replace(v, batch_size=sizes.get(id(v.task))) for v in held_out
-                ]
-            batch_size = batch_size or data[0].batch_size
-            evaluate = self._create_evaluator(
-                held_out, batch_size, validation_steps, lambda _: callbacks
-            )
-        if isinstance(validation_freq, int):
-            validation_freq = range(0, epochs + 1, validation_freq)
-
-        def validate(epoch: int) -> keras_callbacks.Logs:
-            return evaluate() if held_out and epoch + 1 in validation_freq else {}
-
-        step_count = epochs * steps_per_epoch
-        schedule = keras_fit.create_schedule(self, data, step_counts, step_count, callbacks)
-        trainer = Trainer(mixture, self.optimizer, config, self.distribute_strategy, schedule)
-        adapter = keras_callbacks.KerasCallbackAdapter(
-            self, callbacks, range(initial_epoch, epochs), steps_per_epoch, validate
+        keras_fit.train(
+            self,
+            data,
+            held_out,
+            validation,
+            config,
+            range(initial_epoch, epochs),
+            steps_per_epoch,
+            max_mismatch_rate,
+            callbacks,
+            verbose,
         )
-        with contextlib.closing(adapter):
-            trainer.train(step_count, [adapter])
         return self.history
 
     @_pass_token_ids_to_keras
@@ -448,8 +363,11 @@ class Task(TaskDefinition):
         check_not_forked()
         keras_inputs.check_counts(batch_size=batch_size, steps=steps)
         data = self._read_fit_data(x, y, sample_weight, limit=BatchLimit(steps, batch_size))
-        create_callbacks = functools.partial(self._create_callback_list, callbacks, verbose, 1)
-        logs = self._create_evaluator(data, batch_size, steps, create_callbacks)()
+        config = self._create_training_config(batch_size)
+        mixture, step_counts = keras_fit.create_mixture(self, data, config)
+        steps = min(steps or sum(step_counts), sum(step_counts))
+        callbacks = keras_callbacks.create_callback_list(self, callbacks, verbose, 1, steps)
+        logs = keras_callbacks.create_evaluator(self, callbacks, mixture, config, steps)()
         if return_dict:
             return logs
         loss = logs.pop("loss")
@@ -490,26 +408,4 @@ class Task(TaskDefinition):
             xla=self._use_xla,
             steps_per_execution=self.steps_per_execution,
             **fields,
-        )
-
-    def _create_evaluator(
-        self,
-        data: Sequence[FitData],
-        batch_size: int | None,
-        max_step_count: int | None,
-        create_callbacks: Callable[[int], keras.callbacks.CallbackList],
-    ) -> Callable[[], keras_callbacks.Logs]:
-        config = self._create_training_config(batch_size)
-        mixture, step_counts = keras_fit.create_mixture(self, data, config)
-        step_count = min(max_step_count or sum(step_counts), sum(step_counts))
-        callbacks = create_callbacks(step_count)
-        return keras_callbacks.create_evaluator(self, callbacks, mixture, config, step_count)
-
-    def _create_callback_list(
-        self, callbacks: Any, verbose: int | str, epochs: int, steps: int, add_history: bool = True
-    ) -> keras.callbacks.CallbackList:
-        if isinstance(callbacks, keras.callbacks.CallbackList):
-            return callbacks
-        return keras.callbacks.CallbackList(
-            callbacks, add_history, verbose != 0, self, verbose=verbose, epochs=epochs, steps=steps
         )

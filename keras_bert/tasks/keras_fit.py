@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -14,12 +15,14 @@ import numpy as np
 from keras_bert.data.packed_dataset import PackedBatchSampler, TokenizedDataset
 from keras_bert.tasks import defaults, training_data
 from keras_bert.tasks.base import TaskDefinition
+from keras_bert.tasks.keras_inputs import check_counts
 from keras_bert.tasks.losses import Loss
 from keras_bert.training import distribution, keras_callbacks
 from keras_bert.training.config import TrainingConfig
 from keras_bert.training.objective import Objective, ObjectiveMixture, mix_objectives
 from keras_bert.training.optimizers import BertOptimizer, create_optimizer
 from keras_bert.training.schedules import LinearSchedule
+from keras_bert.training.trainer import Trainer
 from keras_bert.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -111,6 +114,92 @@ class FitData:
         return {name: array[rows] for name, array in arrays.items() if array is not None}
 
 
+class Validation(NamedTuple):
+    """The arguments of `fit` whose names start with `validation_`, besides the data."""
+
+    split: float
+    steps: int | None
+    batch_size: int | None
+    freq: int | Sequence[int]
+
+    def check(self, has_data: bool) -> None:
+        """Refuses invalid and unused arguments. `has_data` tells of a `validation_data`."""
+        if not 0 <= self.split < 1:
+            raise InputError(f"`validation_split` must be in [0, 1); received {self.split}.")
+        check_counts(validation_steps=self.steps, validation_batch_size=self.batch_size)
+        if has_data and self.split:
+            raise InputError("Pass only one of `validation_split` and `validation_data`.")
+        for name, default in [("steps", None), ("batch_size", None), ("freq", 1)]:
+            if getattr(self, name) != default and not (has_data or self.split):
+                raise InputError(
+                    f"`validation_{name}` needs `validation_data` or `validation_split`."
+                )
+
+    def is_due(self, epoch_count: int) -> bool:
+        """Returns whether to validate after `epoch_count` epochs."""
+        return (
+            epoch_count % self.freq == 0 if isinstance(self.freq, int) else epoch_count in self.freq
+        )
+
+
+def train(
+    model: TaskDefinition,
+    data: Sequence[FitData],
+    held_out: Sequence[FitData],
+    validation: Validation,
+    config: TrainingConfig,
+    epochs: range,
+    steps_per_epoch: int | None,
+    max_mismatch_rate: float,
+    callbacks: Any,
+    verbose: int | str,
+) -> None:
+    """Trains the compiled `model` on `data`, and validates it on any `held_out` data.
+
+    `config` has the settings of the step. The other arguments are those of `Task.fit`.
+    """
+    if validation.split:
+        data, held_out = zip(*(x.split(1 - validation.split) for x in data), strict=True)
+    mixture, step_counts = create_mixture(model, data, config, max_mismatch_rate)
+    steps_per_epoch = steps_per_epoch or sum(step_counts)
+    callbacks = keras_callbacks.create_callback_list(
+        model, callbacks, verbose, epochs.stop, steps_per_epoch
+    )
+    if held_out:
+        sizes = {id(task_data.task): task_data.batch_size for task_data in data}
+        # `validation_steps` count the batches of a validation dataset.
+        keeps_size = validation.steps and not validation.split
+        held_out = [
+            dataclasses.replace(
+                x,
+                batch_size=validation.batch_size
+                or (keeps_size and x.batch_size)
+                or sizes.get(id(x.task)),
+            )
+            for x in held_out
+        ]
+        eval_config = dataclasses.replace(
+            config, gradient_accumulation_steps=1, random_seed=TrainingConfig.random_seed
+        )
+        eval_mixture, counts = create_mixture(model, held_out, eval_config)
+        count = min(validation.steps or sum(counts), sum(counts))
+        evaluate = keras_callbacks.create_evaluator(
+            model, callbacks, eval_mixture, eval_config, count
+        )
+
+    def validate(epoch: int) -> keras_callbacks.Logs:
+        return evaluate() if held_out and validation.is_due(epoch + 1) else {}
+
+    step_count = epochs.stop * steps_per_epoch
+    schedule = _create_schedule(model, data, step_counts, step_count, callbacks)
+    trainer = Trainer(mixture, model.optimizer, config, model.distribute_strategy, schedule)
+    adapter = keras_callbacks.KerasCallbackAdapter(
+        model, callbacks, epochs, steps_per_epoch, validate
+    )
+    with contextlib.closing(adapter):
+        trainer.train(step_count, [adapter])
+
+
 def create_mixture(
     model: TaskDefinition,
     data: Sequence[FitData],
@@ -142,13 +231,13 @@ def create_mixture(
 
 
 def create_default_optimizer(model: TaskDefinition) -> BertOptimizer:
-    """Returns the optimizer of `finetune` for `model`, whose rate `create_schedule` may adapt."""
+    """Returns the optimizer of `finetune` for `model`, whose rate `train` may adapt."""
     optimizer = create_optimizer(TrainingConfig(), defaults.get_default_learning_rate(model))
     optimizer.name = _DEFAULT_OPTIMIZER_NAME
     return optimizer
 
 
-def create_schedule(
+def _create_schedule(
     model: TaskDefinition,
     data: Sequence[FitData],
     step_counts: Sequence[int],

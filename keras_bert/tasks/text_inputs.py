@@ -16,9 +16,7 @@ def create_text_tensor(texts: Sequence[Any]) -> tf.Tensor:
 
 def get_text_columns(x: Any) -> list[list[str]]:
     """Splits the `x` of `fit` into columns. It holds texts, columns of texts or rows of texts."""
-    if isinstance(x, dict):
-        x = tuple(x[name] for name in ("text", "text_pair", "question", "context") if name in x)
     if not (isinstance(x, tuple) and x and np.ndim(x[0])):
-        rows = np.array(x.numpy() if hasattr(x, "numpy") else x, object)
+        rows = np.array(x, object)
         x = tuple(rows.T) if rows.ndim == 2 else (x,)
     return [[text.decode(errors="replace") for text in encode_text_batch(c, "x")] for c in x]

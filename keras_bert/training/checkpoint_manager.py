@@ -193,7 +193,7 @@ class CheckpointManager:
         self.commit(state)
 
     def has_complete_model(self, state: TrainerState) -> bool:
-        """Returns whether the run has finished, and all files of its model still exist."""
+        """Returns whether `state` is finished, and all files of its model still exist."""
         model_paths = (os.path.join(self.directory, name) for name in state.model_files)
         return state.finished and all(map(gfile.exists, model_paths))
 

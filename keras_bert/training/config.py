@@ -1,6 +1,7 @@
 """The configuration that pretraining, fine-tuning and `fit` share. It imports no TensorFlow."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +12,9 @@ from keras_bert.utils.errors import InputError
 DTYPE_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 OPTIMIZERS = ("adamw", "lamb")
 STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
-
-
-def _define_optimizer_field(default: Any, help_text: str, **constraints: Any) -> Any:
-    return define_field(default, help_text, group="Optimizer", **constraints)
-
-
-def _define_checkpoint_field(default: Any, help_text: str, **constraints: Any) -> Any:
-    return define_field(default, help_text, group="Checkpoints and logging", **constraints)
-
-
-def _define_device_field(default: Any, help_text: str, **constraints: Any) -> Any:
-    return define_field(default, help_text, group="Devices", **constraints)
+_define_optimizer_field = functools.partial(define_field, group="Optimizer")
+_define_checkpoint_field = functools.partial(define_field, group="Checkpoints and logging")
+_define_device_field = functools.partial(define_field, group="Devices")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,7 +40,7 @@ class EvaluationStep:
         self._step_fn = tf.function(self._run_replicas, autograph=False)
 
     def __call__(self, batches: StepBatches) -> Arrays:
-        """Returns the float64 sums for an item of `prefetch_batches`. Every worker must call it."""
+        """Returns the float64 sums over `batches`. Every worker must call it."""
         step_count, _, micro_batch_count, _ = batches.arrays["seed"].shape
         try:
             with distribution.create_dispatch_scope(self._strategy):

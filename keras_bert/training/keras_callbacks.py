@@ -189,3 +189,19 @@ def _trace_metrics(model: keras.Model) -> Callable[[], Logs]:
     """Returns a function that reads the metrics of `model` in one call."""
     graph = tf.function(lambda: model.get_metrics_result(), autograph=False).get_concrete_function()
     return lambda: {name: x.numpy() if x.shape.rank else float(x) for name, x in graph().items()}
+
+
+def create_callback_list(
+    model: keras.Model,
+    callbacks: Any,
+    verbose: int | str,
+    epochs: int,
+    steps: int,
+    add_history: bool = True,
+) -> keras.callbacks.CallbackList:
+    """Returns `callbacks` of `model` as a list with a progress bar, unless it is one already."""
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        return callbacks
+    return keras.callbacks.CallbackList(
+        callbacks, add_history, verbose != 0, model, verbose=verbose, epochs=epochs, steps=steps
+    )

@@ -1,7 +1,7 @@
 """The arguments of `finetune`. This module does not import TensorFlow."""
 
 import dataclasses
-from typing import Any
+import functools
 
 from keras_bert.data.config import DataConfig
 from keras_bert.training.config import TrainingConfig
@@ -9,14 +9,8 @@ from keras_bert.utils.config_fields import ESSENTIAL_GROUP, Config, define_field
 from keras_bert.workflows.model_config import DistillationConfig, TaskConfig
 
 DEFAULT_EVAL_FRACTION = 0.1
-
-
-def _define_training_field(default: Any, help_text: str, **constraints: Any) -> Any:
-    return define_field(default, help_text, group="Training", **constraints)
-
-
-def _define_validation_field(default: Any, help_text: str, **constraints: Any) -> Any:
-    return define_field(default, help_text, group="Validation", **constraints)
+_define_training_field = functools.partial(define_field, group="Training")
+_define_validation_field = functools.partial(define_field, group="Validation")
 
 
 @dataclasses.dataclass(frozen=True)

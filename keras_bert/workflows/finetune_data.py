@@ -106,7 +106,7 @@ def split_examples(
 
 
 def _get_stratum(example: Any) -> tuple[float, str]:
-    """Returns a sort key under which equal labels, and close numbers, are adjacent."""
+    """Returns a sort key of `example`. Equal labels and close numbers are adjacent."""
     label: Any = getattr(example, "label", None)
     if label is None:
         label = sorted({entity.label for entity in getattr(example, "entities", ())})

@@ -256,6 +256,29 @@ def test_gradient_accumulation_is_refused_for_in_batch_negatives(
         load_embedder().fit([list(row[:2]) for row in ROWS], gradient_accumulation_steps=2)
 
 
+def test_gradient_accumulation_is_refused_for_teacher_with_other_size(
+    get_model_directory, load_embedder, tmp_path
+):
+    load_embedder(pooling="mean+max").save_pretrained(tmp_path / "teacher")
+    (tmp_path / "texts.txt").write_text("\n".join(ROWS[0]))
+    with pytest.raises(InputError, match="`teacher` with another vector size"):
+        keras_bert.finetune(
+            model=get_model_directory("embed"),
+            teacher=tmp_path / "teacher",
+            pooling="mean",
+            train_file=tmp_path / "texts.txt",
+            output_dir=tmp_path / "output",
+            gradient_accumulation_steps=2,
+        )
+
+
+def test_finetune_refuses_prompt_name_that_no_text_gets(load_embedder, write_rows, tmp_path):
+    load_embedder(prompts=PROMPTS).save_pretrained(tmp_path / "model")
+    paths = {"model": tmp_path / "model", "output_dir": tmp_path / "output"}
+    with pytest.raises(InputError, match="`prompt_name` has no effect"):
+        keras_bert.finetune(train_file=write_rows(RECORDS), prompt_name="query", **paths)
+
+
 def test_validation_on_training_devices_has_prompts(load_embedder, reference):
     embedder, texts = load_embedder(prompts=PROMPTS), list(ROWS[0])
     model = DistributedModel(embedder, TrainingConfig(xla=False), tf.distribute.get_strategy())

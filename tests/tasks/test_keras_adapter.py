@@ -7,6 +7,7 @@ import torch
 import keras_bert
 from keras_bert import InputError
 from keras_bert.tasks import keras_inputs
+from keras_bert.tasks.classification import fit_data
 from keras_bert.training.optimizers import BertOptimizer
 from tests import tiny
 from tests.workflows.samples import FRUITS, TRAIN_ROWS
@@ -169,7 +170,7 @@ def test_integer_labels_mean_the_same_in_lists_and_datasets(
     data = keras_inputs.read_data(
         task, *([tf.data.Dataset.from_tensor_slices(arguments)] if as_dataset else arguments)
     )
-    examples, _ = keras_inputs.convert_classifier_data(task, data.x, data.y)
+    examples, _ = fit_data.convert_arrays(task, data.x, data.y)
     assert [labels[index] for index in task.tokenize_examples(examples).targets] == expected
 
 

@@ -1,13 +1,16 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import transformers
 
 import keras_bert
 from keras_bert import InputError, export, serving
 from keras_bert.inference.graph import InferenceGraph
+from keras_bert.tasks.defaults import get_default_learning_rate
 from keras_bert.training.objective import mix_objectives
 from keras_bert.training.schedules import LinearSchedule
+from keras_bert.training.trainer import Trainer
 from tests import tiny
 from tests.tokenizers.tiny_tokenizers import write_tokenizer
 
@@ -143,6 +146,21 @@ def test_fit_updates_only_heads_with_data(get_model_directory):
         name for name in before if (model.tasks[name].head.kernel.numpy() != before[name]).any()
     ]
     assert changed == ["fruit", "names"]
+
+
+def test_fit_gives_each_task_its_default_rate_and_batch_size(get_model_directory, monkeypatch):
+    trainers = []
+    monkeypatch.setattr(Trainer, "train", lambda self, *_: trainers.append(self))
+    model = create_model(get_model_directory("embed"))
+    fruit = tf.data.Dataset.from_tensor_slices((["a plum"] * 6, ["plum"] * 6)).batch(2)
+    model.fit({"fruit": fruit, "names": ["ada"]}, {"names": [[(0, 3, "PER")]]}, epochs=2000)
+    schedule = trainers[0].schedule
+    assert schedule.num_train_steps == (3 + 1) * 2000
+    assert schedule.objective_rates == [
+        get_default_learning_rate(model.tasks[name], step_count)
+        for name, step_count in [("fruit", 6000), ("names", 2000)]
+    ]
+    assert len(set(schedule.objective_rates)) == 2
 
 
 def test_mixture_has_each_step_of_each_objective_once():

@@ -74,10 +74,11 @@ def test_distillation_refuses_flag_without_effect(arguments, create_arguments, g
         finetune.create_run(create_arguments(model=None, teacher=teacher, **arguments))
 
 
-def test_early_exit_on_trained_model_refuses_flag(create_arguments, get_model_directory):
-    arguments = create_arguments(model=get_model_directory("classify"), early_exit=True)
-    with pytest.raises(InputError, match="`teacher_weight`"):
-        keras_bert.finetune(**arguments, teacher_weight=0.5)
+@pytest.mark.parametrize("flag", [{"teacher_weight": 0.5}, {"train_batch_size": 32}])
+def test_early_exit_on_trained_model_refuses_flag(flag, create_arguments, get_model_directory):
+    paths = {name: create_arguments()[name] for name in ("train_file", "output_dir")}
+    with pytest.raises(InputError, match=f"`{get_first_key(flag)}` has no effect"):
+        keras_bert.finetune(model=get_model_directory("classify"), early_exit=True, **paths, **flag)
 
 
 @pytest.fixture

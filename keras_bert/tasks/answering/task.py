@@ -15,7 +15,6 @@ from keras_bert.data.packed_dataset import TokenizedDataset
 from keras_bert.inference.capabilities import ANSWER
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
-from keras_bert.layers.packing import Batch
 from keras_bert.tasks import metrics, round_trip
 from keras_bert.tasks.answering import evaluation
 from keras_bert.tasks.answering.config import AnswererSettings
@@ -62,6 +61,7 @@ class Answerer(Task):
     capabilities = frozenset([ANSWER])
     config_class = AnswererSettings
     tuned_settings: ClassVar = {"no_answer_threshold": "best_threshold"}
+    has_token_outputs = True
     example_reader = QuestionReader
     stored_settings = (
         "max_length",
@@ -113,14 +113,6 @@ class Answerer(Task):
         joined = sequences.add_special_tokens(self.tokenizer, questions, windows.spans)
         context = _WindowedContexts(texts, tokens, windows, joined, lengths + 1 + separator_count)
         return Preprocessed(joined, context)
-
-    def apply_head(
-        self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
-    ) -> tf.Tensor:
-        return self.head(hidden_states, seed=seed)
-
-    def select_outputs(self, head_outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        return tf.gather(head_outputs, batch["token_indices"])
 
     def postprocess(self, outputs: tf.Tensor, context: _WindowedContexts) -> Tensors:
         texts, tokens, windows, joined, window_offsets = context

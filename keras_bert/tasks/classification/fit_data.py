@@ -54,7 +54,7 @@ class ClassifierFitData(FitData):
     activate: Activation = tf.identity
 
     def prepare_evaluation(self, config: TrainingConfig) -> EpochData:
-        """With windows, the host computes each text's pooled logits as `infer` does."""
+        """With windows, the host pools the logits of each batch of `config` as `infer` does."""
         task, batch_size = self.task, config.train_batch_size
         if task.get_settings()["long_text"] != WINDOWS:
             return super().prepare_evaluation(config)

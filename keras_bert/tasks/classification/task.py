@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -169,6 +170,7 @@ class Classifier(Task, RerankMixin):
         with self.early_exit.hold_threshold():
             return super().infer(*args, **kwargs)
 
+    @functools.wraps(Task.predict, assigned=())  # For the signature.
     def predict(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the scores of the complete model, as calling it does. `Task` has the `args`."""
         with self.early_exit.hold_threshold(disables_exits=True):

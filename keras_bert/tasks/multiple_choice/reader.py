@@ -198,7 +198,7 @@ def _get_choices(table: Table, row: Row, indices: Sequence[int]) -> tuple[list[s
 
 
 def _split_choices(value: Any) -> tuple[Any, list[Any]]:
-    """Returns the texts and the keys of a list of objects, an object of lists, or a mapping."""
+    """Returns the texts and keys of `value`: a list of objects, an object of lists or a mapping."""
     if not isinstance(value, dict):
         items = convert_to_list(value)
         if not items or not all(isinstance(item, dict) and "text" in item for item in items):

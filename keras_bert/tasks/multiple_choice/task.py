@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -163,11 +163,10 @@ class MultipleChoice(Task):
         return metrics.EvaluationResult({"accuracy": float(accuracy)}, "accuracy", predictions)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[ChoiceExample]:
-        """`x` is `(texts, choices)` or a dict of `text` and `choices`. `y` has choice indices."""
-        columns = (x["text"], x["choices"]) if isinstance(x, Mapping) else x
-        if not isinstance(columns, tuple) or len(columns) != 2:
+        """`x` is `(texts, choices)`, and `y` has the indices of the correct choices."""
+        if not isinstance(x, tuple) or len(x) != 2:
             raise InputError("`x` must be a tuple of the texts and their lists of choices.")
-        texts, choice_rows = self.metadata.build_inputs(*columns)[1].values()
+        texts, choice_rows = self.metadata.build_inputs(*x)[1].values()
         examples = []
         for index, (text, row, label) in enumerate(zip(texts, choice_rows, y, strict=True)):
             choices = tuple(choice.decode(errors="replace") for choice in row)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -157,9 +157,7 @@ class SpanClassifier(Classifier):
             yield mismatch or _check_span_positions(example, positions)
 
     def convert_arrays_to_examples(self, x: Any, y: Any) -> list[SpanExample]:
-        """`x` is `(texts, spans)`, `(texts, pairs, spans)` or a dict of the signature's inputs."""
-        if isinstance(x, Mapping):
-            x = tuple(x[name] for name in self.signature_inputs["pair"] if name in x)
+        """`x` is `(texts, spans)` or `(texts, pairs, spans)`, and `y` has the labels."""
         if not isinstance(x, tuple) or len(x) not in (2, 3):
             raise InputError("`x` must be a tuple (texts, spans) or (texts, pairs, spans).")
         *text_columns, span_rows = self.metadata.build_inputs(*x[:-1], spans=x[-1])[1].values()

@@ -17,7 +17,6 @@ from keras_bert.data.packed_dataset import IGNORED, TokenizedDataset
 from keras_bert.data.tags import OUTSIDE_TAG, are_word_level_tags, check_entity_types, split_tag
 from keras_bert.inference.graph import Preprocessed, Tensors
 from keras_bert.inference.prediction import Model
-from keras_bert.layers.packing import Batch
 from keras_bert.tasks import label_names, metrics, round_trip
 from keras_bert.tasks.base import TaskDefinition
 from keras_bert.tasks.keras_facade import Task
@@ -65,6 +64,7 @@ class Tagger(Task):
     architecture = "ForTokenClassification"
     head_name = "tagger"
     step_count_factor = 2  # Few words are entities, so a tagger learns them late.
+    has_token_outputs = True
     example_reader = TaggedSentenceReader
     stored_settings = learned_settings = (
         "max_sentence_length",
@@ -130,14 +130,6 @@ class Tagger(Task):
         is_whole = lines.counts <= min(self.max_sentence_length or capacity, capacity)
         sizes = tf.where(is_whole, capacity, size)
         return sequences.create_sliding_windows(lines.tokens.ids, lines.counts, sizes, step)
-
-    def apply_head(
-        self, hidden_states: tf.Tensor, batch: Batch, seed: tf.Tensor | None
-    ) -> tf.Tensor:
-        return self.head(hidden_states, seed=seed)
-
-    def select_outputs(self, head_outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        return tf.gather(head_outputs, batch["token_indices"])
 
     def postprocess(self, outputs: tf.Tensor, context: _TaggingContext) -> Tensors:
         text, (tokens, line_counts), first_tokens, last_tokens, indices = context
@@ -269,7 +261,7 @@ class Tagger(Task):
             y: For a text, its entities as `infer` returns them or as (start, end, label). For
                 words, their tags as names or as indices into `labels`.
         """
-        return convert_values(x["text"] if isinstance(x, dict) else x, y, self.labels)
+        return convert_values(x[0] if isinstance(x, tuple) and len(x) == 1 else x, y, self.labels)
 
     def get_settings(self) -> dict[str, Any]:
         settings = {name: x for name, x in super().get_settings().items() if x is not None}
