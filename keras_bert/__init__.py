@@ -11,7 +11,7 @@ import wrapt
 
 from keras_bert.utils import process_state
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 process_state.allow_session_thread_pools()
 
