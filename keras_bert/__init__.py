@@ -20,6 +20,7 @@ _PUBLIC = {
     "finetune": "workflows.finetune",
     "pretrain": "workflows.pretrain",
     "evaluate": "workflows.evaluate",
+    "compress": "workflows.compress",
     "Answerer": "tasks.answering.task",
     "Classifier": "tasks.classification.task",
     "Embedder": "tasks.embedding.task",

@@ -18,6 +18,7 @@ COMMANDS = {
     "serve": "Answer over gRPC and REST, as TF Serving does",
     "finetune": "Train a model for a task on your own file",
     "evaluate": "Score a model on a labelled file",
+    "compress": "Make a trained model smaller and faster",
     "vocab": "Learn a WordPiece vocabulary, or extend one",
     "prepare": "Tokenize a corpus into records for pretraining",
     "pretrain": "Train BERT on raw text, from scratch or from a checkpoint",

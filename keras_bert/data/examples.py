@@ -114,6 +114,10 @@ class Question(Example):
     id: str
     answers: tuple[Answer, ...]
 
+    def get_model_inputs(self) -> dict[str, Any]:
+        """Returns this example's row of each argument of `infer`."""
+        return {"texts": self.question, "pairs": self.context}
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Document(Example):

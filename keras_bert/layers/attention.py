@@ -76,12 +76,13 @@ class SelfAttention(keras.layers.Layer):
         seed: tf.Tensor | None = None,
         output_indices: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        outputs, probabilities = self.compute_heads(hidden_states, context, seed, output_indices)
+        projections = self.query_key_value(hidden_states)
+        outputs, probabilities = self.compute_heads(projections, context, seed, output_indices)
         return self.projection(outputs), probabilities
 
     def compute_heads(
         self,
-        hidden_states: tf.Tensor,
+        projections: tf.Tensor,
         context: AttentionContext,
         seed: tf.Tensor | None = None,
         output_indices: tf.Tensor | None = None,
@@ -89,10 +90,11 @@ class SelfAttention(keras.layers.Layer):
         """Returns the input of `projection`, and the probabilities.
 
         Args:
-            hidden_states, context, seed, output_indices: The call arguments.
+            projections: The output of `query_key_value`.
+            context, seed, output_indices: The call arguments.
         """
         layout, rate, radius = context.layout, self.dropout_rate, self.window_radius
-        query, key, value = layout.split_heads(self.query_key_value(hidden_states), self.head_count)
+        query, key, value = layout.split_heads(projections, self.head_count)
         query, key = self.scorer.transform_factors(query, key, context)
 
         probabilities = None

@@ -37,13 +37,13 @@ class FeedForward(keras.layers.Layer):
         self.built = True
 
     def call(self, hidden_states: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
-        activations = self.compute_activations(hidden_states)
+        activations = self.compute_activations(self.intermediate_dense(hidden_states))
         return self.output_dense(dropout(activations, self.dropout_rate, seed))
 
-    def compute_activations(self, hidden_states: tf.Tensor) -> tf.Tensor:
-        """Returns the `[tokens, neurons]` input of `output_dense` for `hidden_states`."""
-        activate, values = ACTIVATIONS[self.activation], self.intermediate_dense(hidden_states)
+    def compute_activations(self, projections: tf.Tensor) -> tf.Tensor:
+        """Maps `projections`, the output of `intermediate_dense`, to `[tokens, neurons]`."""
+        activate = ACTIVATIONS[self.activation]
         if not self.is_gated:
-            return activate(values)
-        values, gates = tf.split(values, 2, axis=1)
+            return activate(projections)
+        values, gates = tf.split(projections, 2, axis=1)
         return activate(values) * gates

@@ -15,7 +15,7 @@ from keras_bert.models.weight_mapping import WeightReader
 
 ATTENTION, FEED_FORWARD = "attention", "feed_forward"
 # The names of each sublayer's two dense layers.
-_DENSE_NAMES = {
+DENSE_NAMES = {
     ATTENTION: ("query_key_value", "projection"),
     FEED_FORWARD: ("intermediate_dense", "output_dense"),
 }
@@ -44,7 +44,7 @@ def compute_sublayer_slices(
     projection_count, has_bias = 3, config.attention_bias
     if name == FEED_FORWARD:
         projection_count, has_bias = 1 + config.family.has_gated_feed_forward, config.mlp_bias
-    input_path, output_path = (f"layer_{layer_index}/{name}/{x}" for x in _DENSE_NAMES[name])
+    input_path, output_path = (f"layer_{layer_index}/{name}/{x}" for x in DENSE_NAMES[name])
     columns = (np.arange(projection_count)[:, None] * feature_count + features).ravel()
     size, column_count = config.hidden_size, projection_count * feature_count
     slices = {
@@ -56,16 +56,16 @@ def compute_sublayer_slices(
     return slices
 
 
-def list_head_features(head_indices: Sequence[int] | np.ndarray, head_size: int) -> np.ndarray:
-    """Returns the indices of the `head_size` outputs of each of `head_indices`."""
-    return (np.array(head_indices, int)[:, None] * head_size + np.arange(head_size)).ravel()
+def list_unit_features(units: Sequence[int] | np.ndarray, unit_size: int) -> np.ndarray:
+    """Returns the indices of the `unit_size` outputs of each of `units`, heads or neurons."""
+    return (np.array(units, int)[:, None] * unit_size + np.arange(unit_size)).ravel()
 
 
 def compute_stored_slices(config: EncoderConfig) -> dict[str, WeightSlice]:
     """Returns, by path, where the weights of the pruned sublayers of `config` are stored."""
     slices: dict[str, WeightSlice] = {}
     for index in range(1 if config.shared_layers else config.num_hidden_layers):
-        head_features = list_head_features(config.get_head_indices(index), config.head_size)
+        head_features = list_unit_features(config.get_head_indices(index), config.head_size)
         neurons = np.arange(config.get_intermediate_size(index))
         for name, features, feature_count in [
             (ATTENTION, head_features, config.hidden_size),

@@ -16,6 +16,7 @@ FACTORS = {
     "precision": ["float32", "bfloat16", "int8"],
     "runtime": ["tensorflow", "litert", "onnx", "session", "xla"],
     "long_text": [None, "head_tail", "windows"],
+    "compress": [False, True],
     "early_exit": [False, True],
     "lora_rank": [None, 4],
     "saving": [None, "directory", "keras_file", "weights_file"],
@@ -29,6 +30,7 @@ REFUSALS = [
         "`early_exit` requires `task=classify`",
     ),
     Refusal({"task": ["regression"], "early_exit": [True]}, "`early_exit` .* regression"),
+    Refusal({"family": ["albert"], "compress": [True]}, "family albert share their weights"),
     Refusal({"precision": ["float32"], "runtime": ["session"]}, "runtime session .* float32"),
     Refusal({"precision": ["bfloat16"], "runtime": ["litert", "onnx"]}, "runtime .* bfloat16"),
     Refusal(

@@ -1,6 +1,7 @@
 """Takes one case from a base model to a served export, through public names only."""
 
 import csv
+import json
 
 import keras
 import numpy as np
@@ -11,7 +12,16 @@ from tests.pairwise import base_models
 from tests.pairwise.tasks import MAX_LENGTH, TASKS, create_rows
 
 TRAIN_ROWS = create_rows(640, seed=0)
-_PIPELINE_FACTORS = ("task", "family", "precision", "runtime", "early_exit", "lora_rank", "saving")
+_PIPELINE_FACTORS = (
+    "task",
+    "family",
+    "precision",
+    "runtime",
+    "compress",
+    "early_exit",
+    "lora_rank",
+    "saving",
+)
 
 
 def create_model(case, base_directory):
@@ -26,6 +36,23 @@ def create_model(case, base_directory):
 def train_model(model, case):
     model.compile(keras_bert.BertOptimizer(2e-2 if case["lora_rank"] else 1e-2), jit_compile=False)
     model.fit(*TASKS[case["task"]].create_fit_data(TRAIN_ROWS), batch_size=16, epochs=2, verbose=0)
+
+
+def compress_model(model, case, directory):
+    """Returns a pruned and distilled copy of `model`, which is written to `directory`."""
+    spec, path = TASKS[case["task"]], directory.with_name("inputs.jsonl")
+    keys = {
+        "texts": "text",
+        "pairs": "choices" if case["task"] == "multiple_choice" else "text_pair",
+    }
+    rows = (
+        {keys.get(k, k): v for k, v in spec.get_inputs(row).items()} for row in TRAIN_ROWS[:200]
+    )
+    path.write_text("\n".join(map(json.dumps, rows)))
+    model.save_pretrained(original_directory := directory.with_name("original"))
+    flags = {"train_file": path, "speedup": 1.5, "num_train_steps": 2, "xla": False}
+    keras_bert.compress(model=original_directory, output_dir=directory, **flags)
+    return _add_adapters(keras_bert.load(directory), case)
 
 
 def add_exit_heads(model, case, directory):

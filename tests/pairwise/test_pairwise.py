@@ -97,6 +97,9 @@ def check_case(get_base_directory, tmp_path):
         model = pipeline.create_model(case, base_directory)
         pipeline.train_model(model, case)
         inputs = TASKS[case["task"]].create_inputs(TEST_ROWS)
+        if case["compress"]:
+            base_directory = tmp_path / "compressed"  # A weights file needs the same shapes.
+            model = pipeline.compress_model(model, case, base_directory)
         if case["early_exit"]:
             model = pipeline.add_exit_heads(model, case, tmp_path)
         expected = model.infer(**inputs)
