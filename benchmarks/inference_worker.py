@@ -15,8 +15,8 @@ import numpy as np
 
 # Each input is a text or a `[text, pair]`.
 Inputs = list[Any]
-# Returns embeddings or logits, with one row for each input.
-PredictFunction = Callable[[Inputs], np.ndarray]
+# Returns a row for each input: an embedding, logits, or a list of `[start, end, entity_type]`.
+PredictFunction = Callable[[Inputs], np.ndarray | list[Any]]
 
 
 @dataclasses.dataclass
@@ -25,7 +25,7 @@ class ModelSpec:
 
     Attributes:
         name: A Hugging Face name or a model directory.
-        task: `embed` for mean-pooled vectors, or `classify` for logits.
+        task: `embed` for mean-pooled vectors, `classify` for logits, or `tag` for entities.
         precision: `float32`, `bfloat16` or `int8`.
         directory: Holds this engine's files. Its parent is shared by all engines of the model.
     """
@@ -54,7 +54,8 @@ def load_model(module: str, spec: dict[str, str], **options: Any) -> Callable[..
 
     def handle_request(batches: list[Inputs], return_outputs: bool = False) -> list[Any]:
         if return_outputs:
-            return np.concatenate([predict(batch) for batch in batches]).tolist()
+            rows = (row for batch in batches for row in predict(batch))
+            return [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
         return [time_batch(batch) for batch in batches]
 
     return handle_request

@@ -16,6 +16,11 @@ def convert_model(spec: ModelSpec, calibration_inputs: Inputs) -> None:
 
 def load_model(spec: ModelSpec, **options: Any) -> PredictFunction:
     model = export.load(str(spec.directory), **options)
+    if spec.task == "tag":
+        return lambda texts: [
+            [[entity[key] for key in ("start", "end", "label")] for entity in record["entities"]]
+            for record in model.infer(texts)
+        ]
     field = "embedding" if spec.task == "embed" else "logits"
 
     def predict(inputs: Inputs) -> np.ndarray:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -24,19 +25,23 @@ def get_model_file(model: str, name: str) -> str:
 
 def load_tokenizer(model: str) -> Callable[[Inputs], Batch]:
     """Returns a function that tokenizes a batch and pads it to its longest text."""
+    tokenizer = _read_tokenizer(model)
+    return lambda inputs: _create_batch(tokenizer.encode_batch_fast(inputs))
+
+
+def _read_tokenizer(model: str) -> Any:
     tokenizer = transformers.AutoTokenizer.from_pretrained(model).backend_tokenizer
     tokenizer.enable_truncation(MAX_LENGTH)
     tokenizer.enable_padding()
+    return tokenizer
 
-    def tokenize(inputs: Inputs) -> Batch:
-        encodings = tokenizer.encode_batch_fast(inputs)
-        return {
-            "input_ids": np.array([encoding.ids for encoding in encodings]),
-            "attention_mask": np.array([encoding.attention_mask for encoding in encodings]),
-            "token_type_ids": np.array([encoding.type_ids for encoding in encodings]),
-        }
 
-    return tokenize
+def _create_batch(encodings: list[Any]) -> Batch:
+    return {
+        "input_ids": np.array([encoding.ids for encoding in encodings]),
+        "attention_mask": np.array([encoding.attention_mask for encoding in encodings]),
+        "token_type_ids": np.array([encoding.type_ids for encoding in encodings]),
+    }
 
 
 def load_classifier_head(model: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -58,10 +63,45 @@ def load_classifier_head(model: str) -> Callable[[np.ndarray], np.ndarray]:
     return compute_logits
 
 
+def build_tagger(model: str, encode: Callable[[Batch], np.ndarray]) -> PredictFunction:
+    """Adds the tag head of `model` to `encode`. Each word has the tag of its first piece."""
+    tokenizer, labels = (
+        _read_tokenizer(model),
+        transformers.AutoConfig.from_pretrained(model).id2label,
+    )
+    with safetensors.safe_open(get_model_file(model, "model.safetensors"), "numpy") as file:
+        kernel, bias = (file.get_tensor(f"classifier.{name}") for name in ("weight", "bias"))
+
+    def find_entities(encoding: Any, tag_ids: list[int]) -> list[list[Any]]:
+        entities, previous_word, previous_type = [], None, ""
+        for word, (start, end), tag_id in zip(
+            encoding.word_ids, encoding.offsets, tag_ids, strict=True
+        ):
+            if word is None:
+                continue
+            if word != previous_word:
+                prefix, _, entity_type = labels[tag_id].partition("-")
+                if entity_type and (prefix == "B" or entity_type != previous_type):
+                    entities.append([start, end, entity_type])
+                previous_word, previous_type = word, entity_type
+            if previous_type:
+                entities[-1][1] = end
+        return entities
+
+    def tag_texts(texts: Inputs) -> list[Any]:
+        encodings = tokenizer.encode_batch(texts)
+        logits = np.einsum("bti,oi->bto", encode(_create_batch(encodings)), kernel) + bias
+        return list(map(find_entities, encodings, logits.argmax(-1).tolist()))
+
+    return tag_texts
+
+
 def build_predict_function(
     spec: ModelSpec, encode: Callable[[Batch], np.ndarray]
 ) -> PredictFunction:
     """Adds the tokenizer and head to `encode`, which gives `[batch_size, length, hidden_size]`."""
+    if spec.task == "tag":
+        return build_tagger(spec.name, encode)
     tokenize = load_tokenizer(spec.name)
     if spec.task == "classify":
         compute_logits = load_classifier_head(spec.name)
