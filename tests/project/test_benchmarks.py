@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 # For each script, a pattern that matches the last result that it prints.
 LAST_RESULTS = {
+    "compress": r"^\| keras_bert:int8 \| default \| -?0\.\d+ \| [\d,.]+ \|",
     "defaults": r"^\| .*sst2_200 .* 0\.\d{3} \| 1 \|$",
     "early_exit": r"^\| keras_bert:int8 \| 1 \| 0\.\d+ \| [\d,.]+ \|",
     "end_to_end": r"^\| 200 \| \d+ \|$",
