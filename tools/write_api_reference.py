@@ -11,18 +11,18 @@ OUTPUT_PATH = Path(__file__).parents[1] / "docs/api.md"
 INTRODUCTION = """# API reference
 
 `make docs` generates this page from the docstrings. For the arguments, shapes and return value of
-any name, call `help` on it, as in `help(keras_bert.Classifier)`. `finetune`, `pretrain` and
-`evaluate` take the flags of their commands as keyword arguments.
+any name, call `help` on it, as in `help(keras_bert.Classifier)`. `finetune`, `pretrain`,
+`compress` and `evaluate` take the flags of their commands as keyword arguments.
 """
 # The names of each section, below `keras_bert`. `Task` holds the methods that all tasks share.
 SECTIONS = {
-    "Workflows": "load finetune pretrain evaluate InputError",
+    "Workflows": "load finetune pretrain compress evaluate InputError",
     "Tasks": """
         Classifier Embedder Tagger Answerer MaskFiller NextSentence MultipleChoice SpanClassifier
-        MultiTask Pretrainer
+        MultiTask Pretrainer Classifier.rerank Embedder.similarity
     """,
     "Methods of every task": """
-        tasks.Task.from_pretrained tasks.Task.infer tasks.Task.rerank tasks.Task.tokenize
+        tasks.Task.from_pretrained tasks.Task.infer tasks.Task.tokenize
         tasks.Task.fit tasks.Task.evaluate tasks.Task.predict tasks.Task.save_pretrained
     """,
     "Layers and optimizer": """
