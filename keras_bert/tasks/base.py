@@ -96,6 +96,11 @@ class TaskDefinition(keras.Model):
     supports_early_exit: ClassVar[bool] = False
     is_legacy_run = False
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in {"compute_example_loss", "compute_distillation_loss"} & vars(cls).keys():
+            raise TypeError(f"Training never calls `{name}`: override `create_loss` instead.")
+
     def __init__(
         self,
         tokenizer: BaseTokenizer,

@@ -85,3 +85,8 @@ def test_help_shows_only_applicable_flags_without_tensorflow(command, shown, hid
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert shown in output
     assert hidden not in output
+
+
+def test_subclass_cannot_define_loss_method_that_training_ignores():
+    with pytest.raises(TypeError, match="create_loss"):
+        type("WeightedClassifier", (keras_bert.Classifier,), {"compute_example_loss": print})
