@@ -119,6 +119,19 @@ def test_pruning_removes_duplicate_units_without_changing_outputs(model_type, he
     assert compute_error(1.3) < 0.1 < compute_error(6)
 
 
+@pytest.mark.parametrize("failure_index", range(len(size_search.SPEEDUPS) + 1))
+@pytest.mark.parametrize("max_loss", [0, 0.01])
+def test_search_finds_boundary_of_any_step_in_loss(failure_index, max_loss):
+    tried_indices = set()
+
+    def prune(speedup):
+        tried_indices.add(index := size_search.SPEEDUPS.index(speedup))
+        return 0.5 * (index >= failure_index)
+
+    size_search.search_speedups(prune, None, max_loss)
+    assert {failure_index - 1, failure_index} & {*range(len(size_search.SPEEDUPS))} <= tried_indices
+
+
 @pytest.mark.parametrize(
     ("loss_ratio", "expected_distilled"),
     [(None, []), (1.0, [2.1]), (0.9, [2.1]), (0.5, [2.1, 4.0])],
@@ -132,4 +145,4 @@ def test_search_distills_only_sizes_that_may_pass(loss_ratio, expected_distilled
 
     size_search.search_speedups(prune, loss_ratio and distill, 0.01)
     assert distilled == expected_distilled
-    assert prune.cache_info().misses <= (8 if distilled[1:] else 5)
+    assert prune.cache_info().misses <= (8 if distilled[1:] else 3)
