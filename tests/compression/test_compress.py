@@ -77,7 +77,8 @@ def test_search_selects_smallest_model_within_limit(get_model_directory, text_fi
     assert layer_stack.count_params() == passing[-1]["parameters"]
 
 
-@pytest.mark.parametrize("exit_speedup", [2.0, pytest.param(1.01, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("exit_speedup", [2.0, 1.01])
 def test_exit_heads_are_kept_only_if_faster(
     get_model_directory, text_file, tmp_path, monkeypatch, exit_speedup
 ):

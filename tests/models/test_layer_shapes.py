@@ -12,6 +12,7 @@ import keras_bert
 from keras_bert import Encoder, export
 from keras_bert.layers.attention_scorers import DotProductScorer
 from keras_bert.layers.named_weights import get_named_weights
+from keras_bert.models import conversion
 from tests import tiny
 from tests.models import references
 
@@ -153,3 +154,11 @@ def test_scorer_adds_term_that_depends_on_content(get_family_directory):
 def test_config_refuses_invalid_layer_shapes(name, values):
     with pytest.raises(keras_bert.InputError, match=name):
         keras_bert.EncoderConfig(num_hidden_layers=2, **{name: values})
+
+
+def test_selected_layers_keep_their_shapes(get_family_directory, tmp_path):
+    task = keras_bert.load(get_family_directory("modernbert"), "embed")
+    create_narrow_encoder(task.encoder, "last_removed").save_pretrained(tmp_path, task.tokenizer)
+    checkpoint = conversion.select_layers(conversion.read_checkpoint(tmp_path), 2)
+    config = conversion.build_encoder(checkpoint).config
+    assert (config.layer_head_indices, config.layer_intermediate_sizes) == (((1, 3), (2,)), (0, 8))
