@@ -14,7 +14,7 @@ from keras_bert.tasks import Task
 
 Call = tuple[str, Arrays]  # A signature's name and its inputs.
 
-_TIMED_BATCH_SIZE, _TIMED_TEXT_BYTES, _ROUND_COUNT = 32, 6000, 3
+_TIMED_BATCH_SIZE, _TIMED_TEXT_BYTES, _ROUND_COUNT = 32, 6000, 5
 
 
 class Int8Model:
@@ -63,7 +63,7 @@ def measure_speedup(model: Int8Model, baseline: Int8Model) -> float:
     """Returns how many times faster `model` runs its `sample_calls` than `baseline` does.
 
     The two take turns, and each call counts with its fastest round. CPU time bounds the throughput
-    of a busy server, and unlike wall time it hardly depends on other processes.
+    of a busy server, and depends less on other processes than wall time does.
     """
     calls = model.sample_calls
     rounds = [[model.time_calls(calls), baseline.time_calls(calls)] for _ in range(_ROUND_COUNT)]
