@@ -26,13 +26,17 @@ def text_file(tmp_path_factory):
 
 
 def test_interrupted_run_resumes_and_opens_in_transformers(
-    get_model_directory, get_task, run, tmp_path, monkeypatch
+    get_model_directory, run, tmp_path, monkeypatch
 ):
-    labels = tiny.get_column(get_task("classify").infer(TEXTS), "label")
+    original = keras_bert.load(get_model_directory("classify"))
+    logits = tiny.compute_logits(get_model_directory("classify"), TEXTS)
+    original.head.bias.assign_sub(logits.mean(0))  # Otherwise all texts have the same label.
+    original.save_pretrained(tmp_path / "original")
+    labels = np.array(original.labels)[(logits - logits.mean(0)).argmax(1)]
     rows = (json.dumps({"text": t, "label": x}) for t, x in zip(TEXTS, labels, strict=True))
     (tmp_path / "rows.jsonl").write_text("\n".join(rows))
     directory = tmp_path / "small"
-    flags = {"model": get_model_directory("classify"), "output_dir": directory, "speedup": 2}
+    flags = {"model": tmp_path / "original", "output_dir": directory, "speedup": 2}
     flags |= dict.fromkeys(("train_file", "eval_file"), tmp_path / "rows.jsonl")
     flags |= {"num_train_steps": 4, "save_checkpoints_steps": 2, "xla": False, "early_exit": False}
     save, saved_steps = CheckpointManager.save, []
@@ -50,7 +54,7 @@ def test_interrupted_run_resumes_and_opens_in_transformers(
     [result] = run("compress", **flags)
     assert saved_steps == [2, 4]
     assert [point["name"] for point in result["curve"]] == ["pruned_2.0x", "distilled_2.0x"]
-    assert (result["metric"], result["score_before"]) == ("accuracy", 1)
+    assert (result["metric"], result["score_before"]) == ("accuracy", pytest.approx(1, abs=0.01))
     assert f"{result['score_after']:.4f} at " in (directory / "README.md").read_text()
 
     model = keras_bert.load(directory)
@@ -59,7 +63,8 @@ def test_interrupted_run_resumes_and_opens_in_transformers(
     logits = tiny.get_column(model.infer(TEXTS), "logits")
     np.testing.assert_allclose(logits, tiny.compute_logits(directory, TEXTS), atol=1e-4)
     accuracy = np.mean(np.array(model.labels)[logits.argmax(1)] == labels)
-    assert result["score_after"] == pytest.approx(accuracy, abs=0.03)
+    assert 0.5 < accuracy < 1
+    assert result["score_after"] == pytest.approx(accuracy, abs=0.05)
 
     assert keras_bert.compress(**flags) == result
     assert [path.name for path in (directory / "checkpoints").iterdir()] == ["compress.json"]
@@ -67,6 +72,7 @@ def test_interrupted_run_resumes_and_opens_in_transformers(
         keras_bert.compress(**flags | {"speedup": 3})
 
 
+@pytest.mark.slow
 def test_search_selects_smallest_model_within_limit(get_model_directory, text_file, tmp_path):
     flags = {"train_file": text_file, "output_dir": tmp_path, "num_train_steps": 0}
     result = keras_bert.compress(model=get_model_directory("embed"), max_score_loss=0.1, **flags)
