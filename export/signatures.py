@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
@@ -51,7 +51,7 @@ def write_saved_model(
     """
     # Tracking the Keras model would store its variables twice, or hide them from the C++ loader.
     root = tf.Module()
-    root.weights = list({id(v): v for f in functions.values() for v in f.variables}.values())
+    root.weights = _list_captured_variables(functions.values())
     root.resources = list(resources)
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(root, directory, dict(functions), options)
@@ -64,6 +64,22 @@ def write_saved_model(
         for name, signature in signatures.items():
             model.meta_graphs[0].signature_def[name].method_name = signature.method_name
         layout.write_file(directory, layout.GRAPH_FILE, model.SerializeToString())
+
+
+def _list_captured_variables(
+    functions: Collection[tf.types.experimental.ConcreteFunction],
+) -> list[tf.Variable]:
+    """Returns the variables that `functions` compute with, each once.
+
+    A function's `variables` also has those that were only read eagerly while it was traced.
+    """
+    handle_ids = {id(tensor) for function in functions for tensor in function.captured_inputs}
+    return [
+        variable
+        for variable in {id(v): v for function in functions for v in function.variables}.values()
+        if isinstance(variable, tf.distribute.DistributedValues)
+        or id(variable.handle) in handle_ids
+    ]
 
 
 def write_warmup_requests(directory: str, signatures: Mapping[str, Signature]) -> None:
