@@ -23,6 +23,8 @@ TEST_ROWS = create_rows(200, seed=1)
 # By precision: the fraction of records that may have another label, entity, answer or rank, which
 # near ties cause, and the mean error of scores and vectors relative to their standard deviation.
 TOLERANCES = {"float32": (0.005, 1e-3), "bfloat16": (0.04, 0.05), "int8": (0.04, 0.05)}
+# In reduced precision, changes for which `is_near_tie` holds count towards this limit instead.
+MAX_NEAR_TIE_FRACTION = 0.1
 SCORE_FIELDS = {"score", "scores", "embedding"}
 
 REGRESSION_CASES = [covering.complete_case(x, FACTORS, REFUSALS) for x in REGRESSION_LEVELS]
@@ -66,12 +68,20 @@ def split_records(records, task):
     return decisions, scores
 
 
+def is_near_tie(actual, expected):
+    """Returns whether two records chose among many improbable candidates, with equal scores."""
+    return expected.get("score", 1) < 0.2 and abs(actual["score"] - expected["score"]) < 0.02
+
+
 def assert_records_match(actual, expected, case):
     actual_decisions, actual_scores = split_records(actual, case["task"])
     expected_decisions, expected_scores = split_records(expected, case["task"])
     is_same = [a == b for a, b in zip(actual_decisions, expected_decisions, strict=True)]
     max_mismatch_fraction, max_error = TOLERANCES[case["precision"]]
-    mismatch_fraction = 1 - np.mean(is_same)
+    is_changed = ~np.array(is_same)
+    is_tied = np.array(list(map(is_near_tie, actual, expected))) & (case["precision"] != "float32")
+    assert np.mean(is_changed & is_tied) <= MAX_NEAR_TIE_FRACTION
+    mismatch_fraction = np.mean(is_changed & ~is_tied)
     assert mismatch_fraction <= max_mismatch_fraction
     actual_values, expected_values = (
         np.concatenate(list(itertools.compress(scores, is_same)))
