@@ -1,6 +1,7 @@
 """Every flag of `index` and `search` changes the hits, or is refused by name."""
 
 import functools
+import itertools
 import json
 import shutil
 
@@ -30,13 +31,11 @@ MODEL_FLAGS = {
     "prompt_name": "topic",
     "truncate_dim": 8,
     "normalize": False,
-    "exit_threshold": 0.5,
-    "doc_stride": 8,
-    "max_query_length": 8,
-    "max_answer_length": 8,
-    "null_score_diff_threshold": 1.0,
-    "top_k": 1,
 }
+OTHER_TASK_FLAGS = [
+    *("exit_threshold", "doc_stride", "max_query_length", "max_answer_length"),
+    "null_score_diff_threshold",
+]
 DATA_FLAGS = {
     "text_column": "note",
     "header": False,
@@ -52,7 +51,7 @@ INDEX_FLAGS = {
     "language": "none",
     "id_column": "note",
 }
-SEARCH_FLAGS = {"reranker": "{reranker}", "rerank_depth": 2, "reader": "{reader}"}
+SEARCH_FLAGS = {"reranker": "{reranker}", "rerank_depth": 2, "reader": "{reader}", "top_k": 1}
 # These select an export, whose hits must not differ: only their refusal is tested here.
 EXPORT_FLAGS = {"precision": "int8", "runtime": "tensorflow"}
 OTHER_FLAGS = {"init_checkpoint", "index_dir", "input_file", "mode", "skip_invalid", *EXPORT_FLAGS}
@@ -162,6 +161,15 @@ def test_flag_of_search(run, check_flag, paths, mode, name, value):
         return run("search", QUERY, index_dir=paths["index"], mode=mode, **flag)
 
     check_flag(name, value, find_hits, mode)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("index", "top_k"), *itertools.product(["index", "search"], OTHER_TASK_FLAGS)],
+)
+def test_flag_of_other_task_is_unknown(run, paths, command, name):
+    with pytest.raises(InputError, match=f"Unknown.*{name}"):
+        run(command, index_dir=paths["index"], **{name: 1})
 
 
 def test_stored_flags_apply_in_python_and_with_explicit_model(run, paths, tmp_path):
