@@ -6,6 +6,8 @@ from typing import Any
 
 from absl import app, flags, logging
 
+from keras_bert.checkpoints import hub
+
 DIRECTORY = Path(__file__).resolve().parent
 ROOT = DIRECTORY.parent
 OURS, BASELINE = "keras_bert", "baseline"
@@ -33,6 +35,7 @@ def run_benchmark(main: Callable[[], None], **quick_defaults: Any) -> None:
         if arguments[1:]:
             raise app.UsageError(f"Expected only flags; received {arguments[1]!r}.")
         logging.set_verbosity(logging.WARNING)  # At INFO, every Hugging Face request is logged.
+        hub.limit_timeouts()
         if QUICK.value:
             for name, value in quick_defaults.items():
                 flags.FLAGS.set_default(name, value)

@@ -32,6 +32,8 @@ def build_environment(engine: str) -> dict[str, str]:
     """Returns the environment variables of a process that runs `engine`."""
     # PYTHONSAFEPATH keeps `python -m` from importing the checkout in the working directory.
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONSAFEPATH": "1"}
+    if not engine.startswith(harness.OURS):  # A very large preset value would overflow in them.
+        environment["HF_HUB_ETAG_TIMEOUT"] = "300"
     paths = filter(None, [get_checkout(engine), harness.DIRECTORY])
     return environment | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
 
