@@ -31,7 +31,7 @@ def load_sensitive_classifier(directory):
 
 @pytest.mark.parametrize("field", ["scores", "features"])
 def test_save_refuses_changed_records(field, get_model_directory, tmp_path, monkeypatch):
-    # Without bfloat16 instructions, any tiny model is close to the usual limit.
+    # Without bfloat16 instructions, any tiny model is close to the default limit.
     monkeypatch.setitem(validation.MIN_COSINE, "bfloat16", 0.99)
     model = load_sensitive_classifier(get_model_directory("classify"))
     if field == "features":
